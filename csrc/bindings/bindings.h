@@ -17,11 +17,11 @@ Array foreign_array(py::handle object, bool written);
 
 Plan to_plan(py::handle plan);
 
-// The names of the activations and losses, and what Python must know of each.
+// The activations, and the facts from csrc/math that Python needs.
 void bind_names(py::module_& module);
 // Device, with its kernels. Call bind_engine first.
 void bind_device(py::module_& module);
-// Engine, Program and Outcome.
+// Engine and Program.
 void bind_engine(py::module_& module);
 
 }  // namespace fastmlp::bindings

@@ -25,7 +25,7 @@ class Tape:
     slope: dict[int, Buffer] = field(default_factory=dict)  # g'(Z), where A does not determine it
     dZ: dict[int, Buffer] = field(default_factory=dict)
     dA: dict[int, Buffer] = field(default_factory=dict)
-    log_A: Buffer | None = None  # of a softmax output
+    log_A: dict[int, Buffer] = field(default_factory=dict)  # of a softmax output
 
 
 def forward(
@@ -46,8 +46,8 @@ def forward(
         if g == "softmax":
             Z[l] = plan.dense(f"Z{l}", l, A[l - 1], "identity")
             if for_loss and net.loss == "cross_entropy":
-                tape.log_A = plan.buffer("log_A", n)
-            A[l] = plan.softmax(f"A{l}", Z[l], tape.log_A)
+                tape.log_A[l] = plan.buffer("log_A", n)
+            A[l] = plan.softmax(f"A{l}", Z[l], tape.log_A.get(l))
             continue
         rate = net.dropout if dropout and l < L else 0.0
         if keep_all or (l == L and for_loss and net.loss in PAIRED_OUTPUT):
@@ -77,7 +77,7 @@ def loss(
             dA = tape.dA[L] = plan.buffer(f"dA{L}", n)
     elif for_backward:
         gradient = tape.dA[L] = plan.buffer(f"dA{L}", n)
-    Z = tape.Z.get(L, tape.A[L]) if tape.log_A is None else tape.log_A
+    Z = (tape.A | tape.Z | tape.log_A)[L]  # only a paired loss reads it
     plan.loss(net.loss, Z, tape.A[L], Y, weight, gradient, dA)
 
 

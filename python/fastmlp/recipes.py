@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fastmlp import passes
 from fastmlp.architecture import TARGET_DOMAIN, Architecture
 from fastmlp.plan import Buffer, Plan
 from fastmlp.scaling import Standardizer
+
+Key = tuple[str, int]  # a field of the tape and a layer, such as ("Z", 2)
+
+
+class Layout(NamedTuple):
+    """The columns that hold each of several buffers, side by side in one array."""
+
+    spans: dict[Key, range]
+    width: int
+
+    @classmethod
+    def of(cls, keys: Iterable[Key], net: Architecture) -> Layout:
+        spans, width = {}, 0
+        for kind, l in keys:
+            spans[kind, l] = range(width, width + net.sizes[l])
+            width += net.sizes[l]
+        return cls(spans, width)
 
 
 @dataclass(frozen=True)
@@ -64,14 +83,43 @@ class Recipes:
         return plan
 
     def forward(self, dropout: bool) -> Plan:
-        """X, then the cache: the buffers of `cache_columns`, side by side."""
+        """X, then the cache, laid out as `cache_layout` says."""
+        plan, tape = self._forward(dropout)
+        _store_side_by_side(plan, "cache", _cached(tape))
+        return plan
+
+    def backward(self, dropout: bool, given: str, weighted: bool) -> Plan:
+        """The cache, y or dA[L], then the gradients, laid out as `gradient_layout` says.
+
+        `given` is "labels", "targets" or "output_grad".
+        """
+        plan, tape, L = Plan(self.net.sizes), passes.Tape(), self.net.depth
+        for (kind, l), span in self.cache_layout(dropout).spans.items():
+            if kind != "Z" or l == L:
+                getattr(tape, kind)[l] = plan.load_columns("cache", span.start, len(span))
+        if given == "output_grad":
+            tape.dA[L] = plan.load("output_grad", self.net.sizes[L])
+        else:
+            Y, weight = self._targets(plan, given == "labels", weighted)
+            passes.loss(plan, self.net, tape, Y, weight, for_backward=True, keep_all=True)
+        passes.backward(plan, self.net, tape, to_input=True, keep_all=True)
+        spans = self.gradient_layout().spans
+        _store_side_by_side(plan, "gradients", {(k, l): getattr(tape, k)[l] for k, l in spans})
+        passes.weight_gradients(plan, self.net, tape)
+        return plan
+
+    def cache_layout(self, dropout: bool) -> Layout:
+        return Layout.of(_cached(self._forward(dropout)[1]), self.net)
+
+    def gradient_layout(self) -> Layout:
+        layers = range(1, self.net.depth + 1)
+        return Layout.of([("dA", 0), *((k, l) for l in layers for k in ("dZ", "dA"))], self.net)
+
+    def _forward(self, dropout: bool) -> tuple[Plan, passes.Tape]:
         plan, X = self._start()
-        tape = passes.forward(
+        return plan, passes.forward(
             plan, self.net, X, dropout=dropout, for_loss=True, for_backward=True, keep_all=True
         )
-        for name, column in cache_columns(self.net, tape).items():
-            plan.store(name, "cache", column)
-        return plan
 
     def _start(self) -> tuple[Plan, Buffer]:
         plan = Plan(self.net.sizes)
@@ -84,3 +132,15 @@ class Recipes:
         else:
             Y = plan.load("y", n, TARGET_DOMAIN[self.net.loss], self.scaling.targets)
         return Y, plan.load("sample_weight", 1, "non_negative") if weighted else None
+
+
+def _cached(tape: passes.Tape) -> dict[Key, Buffer]:
+    kinds = ("A", "Z", "slope", "log_A")
+    return {(kind, l): buffer for kind in kinds for l, buffer in getattr(tape, kind).items()}
+
+
+def _store_side_by_side(plan: Plan, array: str, buffers: dict[Key, Buffer]) -> None:
+    column = 0
+    for buffer in buffers.values():
+        plan.store(buffer, array, column)
+        column += plan.widths[buffer]
