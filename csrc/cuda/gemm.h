@@ -50,7 +50,7 @@ struct Product {
   Array A, B, out;
   Epilogue epilogue;
   // Optional: one row, which gets the sum of B's rows, never rounded, and obeys `accumulate`.
-  // With A = A[l-1]^T and B = dZ[l], `out` is dW^T and this is db.
+  // With A = A[l-1]^T and B = dZ[l], `out` is dW^T and this is db. B must have `out`'s type.
   Array column_sums;
   // Optional, for Precision::bfloat16: bfloat16 copies of A and B, which save making them.
   Array A_rounded, B_rounded;
@@ -62,8 +62,8 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
-// Enough for these products, and for the same ones with any dimension made smaller. It depends
-// only on shapes and types. It may be 0.
+// Enough for these products, and for the same ones with any dimension made smaller. It may be 0.
+// Addresses matter only for the alignment of bfloat16 operands.
 std::size_t workspace_bytes(std::span<const Product> products, Precision precision);
 
 // Runs products that do not depend on each other, sharing launches where they can.

@@ -31,6 +31,10 @@ __device__ __forceinline__ void store(void* to, const T& value) {
   *static_cast<T*>(to) = value;
 }
 
+// Hides a pointer's history from the optimiser, which would otherwise keep every multiple of a
+// loop's stride in registers.
+__device__ __forceinline__ void conceal(const char*& pointer) { asm volatile("" : "+l"(pointer)); }
+
 // Two floats, each rounded to the nearest bfloat16.
 __device__ __forceinline__ std::uint32_t pack_bf16(float low, float high) {
 #if __CUDA_ARCH__ >= 800

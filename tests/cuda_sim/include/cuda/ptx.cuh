@@ -57,6 +57,8 @@ template <class T>
   *static_cast<T*>(to) = value;
 }
 
+inline void conceal(const char*&) {}
+
 inline std::uint32_t pack_bf16(float low, float high) {
   return math::round_to_bfloat16(__float_as_uint(high)) |
          math::round_to_bfloat16(__float_as_uint(low)) >> 16;

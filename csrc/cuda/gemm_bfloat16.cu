@@ -1,0 +1,14 @@
+// The tensor-core kernels. docs/gpu-kernels.md explains their shapes.
+#include "cuda/gemm_tensor.cuh"
+
+namespace fastmlp::cuda::gemm {
+
+std::span<const Kernel> tensor_kernels() {
+  static const Kernel kernels[] = {
+      describe<TensorTile<TensorShape{64, 64, 64, 32, 32, 3, 3}>>(400, 1200, 3000),
+      describe<TensorTile<TensorShape{128, 128, 64, 64, 64, 3, 2}>>(1000, 3000, 3500),
+  };
+  return kernels;
+}
+
+}  // namespace fastmlp::cuda::gemm
