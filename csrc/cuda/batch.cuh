@@ -13,9 +13,8 @@ namespace fastmlp::cuda {
 template <class T>
 __device__ __forceinline__ T read_value(const char* at, DType dtype) {
   if (dtype == DType::f32) return static_cast<T>(ptx::load<float>(at));
-  return with_dtype(dtype, [&](auto tag) {
-    return static_cast<T>(ptx::load<typename decltype(tag)::Type>(at));
-  });
+  return with_dtype(
+      dtype, [&](auto tag) { return static_cast<T>(ptx::load<typename decltype(tag)::Type>(at)); });
 }
 
 // What a load gives for the element at `at`, which is column `unit` of its buffer.

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from fastmlp.gpu_array import BFLOAT16, DLPACK_CUDA, DLPACK_VERSION, GpuArray
+from fastmlp.gpu_array import BFLOAT16, DLPACK_CUDA, DLPACK_VERSION, GpuArray, overlap
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-    from fastmlp import _cuda
+    from fastmlp import _cpu
 
 __all__ = [
     "BFLOAT16",
@@ -27,6 +27,7 @@ __all__ = [
     "from_dlpack",
     "is_gpu_array",
     "open_device",
+    "overlap",
     "stage",
     "unusable_reason",
 ]
@@ -49,9 +50,9 @@ def device_count() -> int:
     return 0 if unusable_reason() else int(_native().device_count())
 
 
-def open_device(index: int) -> _cuda.Device:
+def open_device(index: int) -> _cpu.Device:
     """The back end of GPU `index`. Raises RuntimeError, with the reason, if it is unusable."""
-    return cast("_cuda.Device", _usable().open_device(index))
+    return _open(_usable(), index)
 
 
 def describe() -> str:
@@ -108,8 +109,13 @@ def stage(array: NDArray[Any], device: str) -> GpuArray | NDArray[Any]:
         resident = empty(array.shape, dtype, device)
     except MemoryError:  # another program took it first
         return array
-    native.copy(array, resident)
+    resident.memory.copy(array, resident)
     return resident
+
+
+@functools.cache
+def _open(native: Any, index: int) -> _cpu.Device:
+    return cast("_cpu.Device", native.open_device(index))
 
 
 def _index(device: str) -> int:

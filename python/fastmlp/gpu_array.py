@@ -6,6 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 DLPACK_CUDA = 2
 DLPACK_VERSION = (1, 0)
+
+_PIECE_BYTES = 2**24
 
 # NumPy has no bfloat16, so this stands for it in `GpuArray.dtype`.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
@@ -154,7 +157,8 @@ class GpuArray:
     def to_numpy(self) -> NDArray[Any]:
         """A copy on the host. bfloat16 becomes float32."""
         host = np.empty(self.shape, self.dtype)
-        self.memory.download(self.address, self.strides, host)
+        if self.size:
+            self._download(host)
         if self.dtype == BFLOAT16:
             return (host.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         return host
@@ -177,16 +181,47 @@ class GpuArray:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a GpuArray is only shared in place; to_numpy() copies it")
         itemsize = self.dtype.itemsize
-        return self.memory.export(
-            self.address,
-            self.shape,
-            [stride // itemsize for stride in self.strides],
-            (_TYPE_CODES[self.dtype.kind], 8 * itemsize),
-            max_version is not None and max_version[0] >= DLPACK_VERSION[0],
-        )
+        versioned = max_version is not None and max_version[0] >= DLPACK_VERSION[0]
+        export = self.memory.export if versioned else self.memory.export_legacy
+        steps = [stride // itemsize for stride in self.strides]
+        return export(self.address, self.shape, steps, (_TYPE_CODES[self.dtype.kind], 8 * itemsize))
+
+    def _download(self, host: NDArray[Any]) -> None:
+        """Copies the bytes that the view spans, in pieces if that would take much more memory."""
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        span = sum(map(abs, reaches)) + self.dtype.itemsize
+        in_place = host.flags.c_contiguous and self.strides == host.strides
+        if span > _PIECE_BYTES and not in_place:
+            axis = int(np.argmax(np.abs(reaches)))
+            for half in (slice(self.shape[axis] // 2), slice(self.shape[axis] // 2, None)):
+                key = (*[slice(None)] * axis, half)
+                self[key]._download(host[key])
+            return
+        raw = host.reshape(-1).view(np.uint8) if in_place else np.empty(span, np.uint8)
+        self.memory.copy(GpuArray(self.memory, self.address - before, (span,), raw.dtype), raw)
+        if not in_place:
+            host[...] = np.ndarray(self.shape, self.dtype, raw, before, self.strides)
 
     def _view(self, address: int, shape: Sequence[int], strides: Sequence[int]) -> GpuArray:
         return GpuArray(self.memory, address, shape, self.dtype, strides)
+
+
+def overlap(a: GpuArray, b: GpuArray) -> bool:
+    """Whether two arrays have a byte in common."""
+    return bool(np.shares_memory(_addresses(a), _addresses(b)))
+
+
+def _addresses(array: GpuArray) -> NDArray[Any]:
+    """A NumPy array at the same addresses, which is never to be read."""
+    interface = {
+        "version": 3,
+        "data": (array.address or 1, True),  # NumPy gives a null address another meaning
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": f"|V{array.dtype.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _c_strides(shape: Sequence[int], innermost: int) -> tuple[int, ...]:

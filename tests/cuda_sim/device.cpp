@@ -117,6 +117,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
       {cudaDevAttrComputeCapabilityMajor, settings.compute_capability / 10},
       {cudaDevAttrComputeCapabilityMinor, settings.compute_capability % 10},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, settings.shared_bytes},
+      {cudaDevAttrMemoryPoolsSupported, 1},
       {cudaDevAttrMaxSharedMemoryPerMultiprocessor,
        settings.shared_bytes + sim::reserved_shared_bytes},
   };

@@ -1,0 +1,199 @@
+// The pass that serves every plan: each matrix product is a launch, and buffers are in global
+// memory.
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "cuda/gemm.h"
+#include "cuda/memory.h"
+#include "cuda/pass.h"
+#include "cuda/row_ops.h"
+
+namespace fastmlp::cuda {
+namespace {
+
+// Enough rows for any product to fill a GPU. More samples take several passes.
+constexpr Index scratch_bytes = Index{256} << 20;
+constexpr Index tallest_tile = 256;
+
+bool is_load(const Op& op) { return op.kind == OpKind::load || op.kind == OpKind::load_labels; }
+bool is_gradient(const Op& op) { return op.kind == OpKind::weight_gradient; }
+bool is_loss(const Op& op) { return op.kind == OpKind::loss; }
+bool is_product(const Op& op) {
+  return op.kind == OpKind::dense || op.kind == OpKind::dense_backward || is_gradient(op);
+}
+
+// The operations of one launch: one product, all the weight gradients, or a run of row operations.
+using Stage = std::span<const Op>;
+
+std::vector<Stage> cut_into_stages(std::span<const Op> ops) {
+  std::vector<Stage> stages;
+  while (!ops.empty()) {
+    std::size_t length = 1;
+    const auto joins = [&](const Op& op) {
+      if (is_product(ops[0])) return is_gradient(ops[0]) && is_gradient(op);
+      return !is_product(op) && length < RowStage::max_ops;
+    };
+    while (length < ops.size() && joins(ops[length])) ++length;
+    stages.push_back(ops.first(length));
+    ops = ops.subspan(length);
+  }
+  return stages;
+}
+
+class LayeredPass final : public Pass {
+ public:
+  explicit LayeredPass(const PassSource& source)
+      : source_(source),
+        plan_(source.plan),
+        stages_(cut_into_stages(plan_.ops)),
+        dtype_(source.precision == Precision::float64 ? DType::f64 : DType::f32),
+        element_bytes_(dtype_ == DType::f64 ? sizeof(double) : sizeof(float)),
+        starts_(plan_.widths.size(), none),
+        losses_(std::ranges::count_if(plan_.ops, is_loss) * max_row_stage_blocks() *
+                sizeof(double)) {
+    for (const Op& op : plan_.ops) {
+      const int out = is_load(op) ? none : op.out;
+      for (int b : {op.source, out, op.Z, op.A, op.slope, op.log_A, op.Y, op.weight, op.dA}) {
+        if (b == none || starts_[b] != none) continue;
+        starts_[b] = row_elements_;
+        row_elements_ += pitch(b);
+      }
+    }
+    if (std::ranges::any_of(plan_.ops, is_gradient)) {
+      gradient_ = DeviceMemory::zeroed(source.layout.size * element_bytes_);
+    }
+  }
+
+  [[nodiscard]] Index max_rows() const override {
+    const Index rows = greater(scratch_bytes / (greater(row_elements_, 1) * element_bytes_), 1);
+    return rows < tallest_tile ? rows : rows - rows % tallest_tile;
+  }
+
+  void reserve(Index rows) override {
+    scratch_ = {};
+    workspace_ = {};
+    capacity_ = rows;
+    scratch_ = DeviceMemory(rows * row_elements_ * element_bytes_);
+    std::size_t bytes = 0;
+    for (const Stage stage : stages_) {
+      if (!is_product(stage[0])) continue;
+      bytes = std::max(bytes, workspace_bytes(products(stage, nullptr, rows), source_.precision));
+    }
+    workspace_ = DeviceMemory(bytes);
+  }
+
+  Partials enqueue(const Batch* batch, Index rows, cudaStream_t stream) override {
+    Partials partials{gradient_.data(), gradient_.bytes() > 0 ? 1 : 0, losses_.data<double>(), 0};
+    for (const Stage stage : stages_) {
+      if (is_product(stage[0])) {
+        multiply(products(stage, batch, rows), source_.precision,
+                 {workspace_.data(), workspace_.bytes()}, stream);
+        continue;
+      }
+      RowStage row_stage{};
+      for (const Op& op : stage) row_stage.ops[row_stage.count++] = row_op(op);
+      // A gradient is always followed by a kernel of update.h, so the next gather can hide behind
+      // it.
+      row_stage.independent = partials.gradient_count > 0 && stage.data() == plan_.ops.data() &&
+                              std::ranges::all_of(stage, is_load);
+      const bool has_loss = std::ranges::any_of(stage, is_loss);
+      if (has_loss) row_stage.losses = losses_.data<double>() + partials.loss_count;
+      const int blocks = launch_row_stage(row_stage, batch, rows, source_.precision, stream);
+      if (has_loss) partials.loss_count += blocks;
+    }
+    return partials;
+  }
+
+ private:
+  [[nodiscard]] Index pitch(int buffer) const {
+    return round_up(plan_.widths[buffer], row_alignment);
+  }
+
+  [[nodiscard]] char* data(int buffer) const {
+    if (buffer == none || starts_[buffer] == none) return nullptr;
+    return scratch_.data() + starts_[buffer] * capacity_ * element_bytes_;
+  }
+
+  [[nodiscard]] Array matrix(char* data, Index rows, Index cols, Index pitch) const {
+    return {data, rows, cols, pitch * element_bytes_, element_bytes_, dtype_, false, true};
+  }
+
+  [[nodiscard]] RowOp row_op(const Op& op) const {
+    const auto rows = [&](int b) { return b == none ? Rows{} : Rows{data(b), pitch(b)}; };
+    const int widest = is_loss(op) ? op.A : (op.kind == OpKind::store ? op.source : op.out);
+    return {rows(op.source),      rows(op.out), rows(op.Z),      rows(op.A),  rows(op.slope),
+            rows(op.log_A),       rows(op.Y),   rows(op.weight), rows(op.dA), source_.scaling(op),
+            plan_.widths[widest], op.column,    op.value,        op.array,    op.kind,
+            op.activation,        op.loss,      op.domain};
+  }
+
+  // Samples are rows here, so every matrix is the transpose of the one in the equations.
+  [[nodiscard]] Product product(const Op& op, const Batch* batch, Index rows) const {
+    const LayerLayout& layer = source_.layout.layer(op.layer);
+    char* const flat = is_gradient(op) ? gradient_.data()
+                                       : static_cast<char*>(const_cast<void*>(source_.parameters));
+    const Array W =
+        matrix(flat + layer.offset * element_bytes_, layer.fan_in, layer.fan_out, layer.pitch);
+    const Array b =
+        matrix(flat + layer.bias_offset() * element_bytes_, 1, layer.fan_out, layer.pitch);
+    const auto buffer = [&](int which) {
+      return matrix(data(which), rows, plan_.widths[which], pitch(which));
+    };
+
+    Product p;
+    if (is_gradient(op)) {
+      p.A = buffer(op.A).transposed();
+      p.B = buffer(op.source);
+      p.out = W;
+      p.column_sums = b;
+      return p;
+    }
+    p.A = buffer(op.source);
+    p.out = buffer(op.out);
+    Epilogue& then = p.epilogue;
+    if (op.kind == OpKind::dense) {
+      p.B = W;
+      then.bias = b;
+      then.activation = op.activation;
+      then.Z = data(op.Z);
+      then.slope = data(op.slope);
+      if (op.dropout > 0 && batch != nullptr) {
+        then.dropout = {op.dropout, op.layer, &batch->seed, &batch->step, &batch->dropout_first};
+      }
+    } else {
+      p.B = W.transposed();
+      then.times = data(op.slope);
+      if (op.slope == none && op.A != none) {
+        then.times_slope_at = data(op.A);
+        then.activation = op.activation;
+      }
+    }
+    return p;
+  }
+
+  [[nodiscard]] std::vector<Product> products(Stage stage, const Batch* batch, Index rows) const {
+    std::vector<Product> all;
+    for (const Op& op : stage) all.push_back(product(op, batch, rows));
+    return all;
+  }
+
+  const PassSource& source_;
+  const Plan& plan_;
+  std::vector<Stage> stages_;
+  DType dtype_;
+  Index element_bytes_;
+  std::vector<Index> starts_;  // of each buffer, in elements per sample; `none` if it is never read
+  Index row_elements_ = 0;
+  Index capacity_ = 0;
+  DeviceMemory losses_, gradient_, scratch_, workspace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pass> make_layered_pass(const PassSource& source) {
+  return std::make_unique<LayeredPass>(source);
+}
+
+}  // namespace fastmlp::cuda
