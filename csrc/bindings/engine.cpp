@@ -165,7 +165,8 @@ class ProgramHandle {
       const bool fits = uses_[i].written ? array.rows == samples.count && !array.swapped &&
                                                array.dtype == engine_->dtype
                                          : array.rows == arrays[0].rows;
-      if (!fits || array.cols < uses_[i].cols) throw py::value_error("an array does not fit the plan");
+      if (!fits || array.cols < uses_[i].cols)
+        throw py::value_error("an array does not fit the plan");
     }
     return samples;
   }

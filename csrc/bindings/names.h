@@ -17,8 +17,8 @@ inline constexpr std::string_view loss_names[] = {FASTMLP_LOSSES(FASTMLP_NAME)};
 
 // Each list is in the order of its enumeration.
 inline constexpr std::string_view op_names[] = {
-    "load", "load_labels", "unit", "store", "dense", "softmax", "loss", "chain",
-    "softmax_backward", "dense_backward", "weight_gradient"};
+    "load",  "load_labels",      "unit",           "store",          "dense", "softmax", "loss",
+    "chain", "softmax_backward", "dense_backward", "weight_gradient"};
 inline constexpr std::string_view domain_names[] = {"real", "non_negative", "unit_interval",
                                                     "probabilities"};
 inline constexpr std::string_view method_names[] = {"sgd", "momentum", "nesterov", "adam"};

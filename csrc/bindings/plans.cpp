@@ -13,9 +13,10 @@ Op to_op(const py::dict& fields) {
     const auto key = key_object.cast<std::string_view>();
     const auto name = [&value = value] { return value.cast<std::string_view>(); };
     const std::pair<std::string_view, int*> numbered[] = {
-        {"source", &op.source}, {"out", &op.out},     {"Z", &op.Z},         {"A", &op.A},
-        {"slope", &op.slope},   {"log_A", &op.log_A}, {"Y", &op.Y},         {"weight", &op.weight},
-        {"dA", &op.dA},         {"layer", &op.layer}, {"array", &op.array}, {"scaling", &op.scaling}};
+        {"source", &op.source}, {"out", &op.out},       {"Z", &op.Z},
+        {"A", &op.A},           {"slope", &op.slope},   {"log_A", &op.log_A},
+        {"Y", &op.Y},           {"weight", &op.weight}, {"dA", &op.dA},
+        {"layer", &op.layer},   {"array", &op.array},   {"scaling", &op.scaling}};
     for (const auto& [field_name, field] : numbered) {
       if (key == field_name) *field = value.cast<int>();
     }

@@ -9,7 +9,21 @@
 namespace fastmlp {
 
 // `extended` is the host's long double. Booleans are read as u8.
-enum class DType : std::uint8_t { f16, bf16, f32, f64, extended, i8, i16, i32, i64, u8, u16, u32, u64 };
+enum class DType : std::uint8_t {
+  f16,
+  bf16,
+  f32,
+  f64,
+  extended,
+  i8,
+  i16,
+  i32,
+  i64,
+  u8,
+  u16,
+  u32,
+  u64
+};
 
 template <class T>
 inline constexpr DType dtype_of = sizeof(T) == 4 ? DType::f32 : DType::f64;
@@ -34,21 +48,34 @@ struct Array {
 template <class Visit>
 FASTMLP_INLINE auto with_dtype(DType dtype, Visit&& visit) {
   switch (dtype) {
-    case DType::f16: return visit(Tag<math::Half>{});
-    case DType::bf16: return visit(Tag<math::BFloat16>{});
-    case DType::f64: return visit(Tag<double>{});
+    case DType::f16:
+      return visit(Tag<math::Half>{});
+    case DType::bf16:
+      return visit(Tag<math::BFloat16>{});
+    case DType::f64:
+      return visit(Tag<double>{});
 #ifndef __CUDA_ARCH__
-    case DType::extended: return visit(Tag<long double>{});
+    case DType::extended:
+      return visit(Tag<long double>{});
 #endif
-    case DType::i8: return visit(Tag<std::int8_t>{});
-    case DType::i16: return visit(Tag<std::int16_t>{});
-    case DType::i32: return visit(Tag<std::int32_t>{});
-    case DType::i64: return visit(Tag<std::int64_t>{});
-    case DType::u8: return visit(Tag<std::uint8_t>{});
-    case DType::u16: return visit(Tag<std::uint16_t>{});
-    case DType::u32: return visit(Tag<std::uint32_t>{});
-    case DType::u64: return visit(Tag<std::uint64_t>{});
-    default: return visit(Tag<float>{});
+    case DType::i8:
+      return visit(Tag<std::int8_t>{});
+    case DType::i16:
+      return visit(Tag<std::int16_t>{});
+    case DType::i32:
+      return visit(Tag<std::int32_t>{});
+    case DType::i64:
+      return visit(Tag<std::int64_t>{});
+    case DType::u8:
+      return visit(Tag<std::uint8_t>{});
+    case DType::u16:
+      return visit(Tag<std::uint16_t>{});
+    case DType::u32:
+      return visit(Tag<std::uint32_t>{});
+    case DType::u64:
+      return visit(Tag<std::uint64_t>{});
+    default:
+      return visit(Tag<float>{});
   }
 }
 

@@ -72,7 +72,8 @@ struct Shuffle {
     auto high = static_cast<std::uint32_t>(position >> low_bits);
     for (int round = 0; round < rounds; ++round) {
       low ^= mix(high + low_keys[round]) >> (32 - low_bits);
-      high += static_cast<std::uint32_t>((std::uint64_t{mix(low + high_keys[round])} * high_count) >> 32);
+      high += static_cast<std::uint32_t>(
+          (std::uint64_t{mix(low + high_keys[round])} * high_count) >> 32);
       high -= high >= high_count ? high_count : 0;
     }
     return (Index{high} << low_bits) | low;

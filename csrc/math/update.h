@@ -18,7 +18,7 @@ FASTMLP_INLINE constexpr int moment_count(Method method) {
 // What stays the same from step to step.
 struct UpdateRule {
   Method method;
-  double beta1;      // Adam's, or the momentum
+  double beta1;  // Adam's, or the momentum
   double beta2;
   double clip_norm;  // 0 is no clipping
 };
@@ -84,10 +84,14 @@ struct Update {
 template <class Visit>
 FASTMLP_INLINE void with_method(Method method, Visit&& visit) {
   switch (method) {
-    case Method::sgd: return visit(std::integral_constant<Method, Method::sgd>{});
-    case Method::momentum: return visit(std::integral_constant<Method, Method::momentum>{});
-    case Method::nesterov: return visit(std::integral_constant<Method, Method::nesterov>{});
-    case Method::adam: return visit(std::integral_constant<Method, Method::adam>{});
+    case Method::sgd:
+      return visit(std::integral_constant<Method, Method::sgd>{});
+    case Method::momentum:
+      return visit(std::integral_constant<Method, Method::momentum>{});
+    case Method::nesterov:
+      return visit(std::integral_constant<Method, Method::nesterov>{});
+    case Method::adam:
+      return visit(std::integral_constant<Method, Method::adam>{});
   }
 }
 

@@ -7,6 +7,7 @@ import re
 from functools import cache
 
 from fastmlp import _cpu, cuda
+from fastmlp.quota import core_quota
 
 
 def devices() -> list[str]:
@@ -51,4 +52,6 @@ def open_device(name: str) -> _cpu.Device:
 
 @cache
 def _open_cpu() -> _cpu.Device:
+    if cores := core_quota():
+        _cpu.set_core_quota(cores)
     return _cpu.open_device(os.environ.get("FASTMLP_ISA", ""))

@@ -1,0 +1,206 @@
+// The CPU's engine: owns the memory, chooses the split, and starts the threads.
+#include "cpu/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/pages.h"
+#include "cpu/program.h"
+#include "cpu/scratch.h"
+#include "cpu/threads.h"
+
+namespace fastmlp::cpu {
+namespace {
+
+// Keeps what different threads write in different pages, beyond the reach of prefetchers.
+constexpr Index page_bytes = 4096;
+
+template <class S>
+class CpuEngine final : public Engine {
+ public:
+  CpuEngine(const Kernels<S>& kernels, const std::vector<Index>& sizes, Rounding rounding,
+            Split forced)
+      : kernels_(kernels), rounding_(rounding), forced_(forced) {
+    Index backward_size = 0;
+    for (std::size_t l = 1; l < sizes.size(); ++l) {
+      const Layer& layer =
+          layers_.emplace_back(Layer{sizes[l - 1], sizes[l], Panels(sizes[l], kernels.geometry),
+                                     Panels(sizes[l - 1], kernels.geometry), size_, backward_size});
+      size_ += (layer.fan_in + 1) * layer.outputs.padded();
+      backward_size += layer.fan_out * layer.inputs.padded();
+    }
+    // The extra lines keep an element of each buffer out of one cache set.
+    size_ = apart(size_) + 5 * cache_line / Index{sizeof(S)};
+    const Index copies = rounding == Rounding::exact ? 3 : 4;
+    S* state = state_.reserve(copies * size_ + backward_size);
+    weights_ = {.layers = layers_.data(),
+                .depth = std::ssize(layers_),
+                .rounding = rounding,
+                .parameters = state,
+                .first_moment = state + size_,
+                .second_moment = state + 2 * size_,
+                .rounded = state + 3 * size_,
+                .backward = state + copies * size_};
+  }
+
+  std::unique_ptr<Program> compile(const Plan& plan) override {
+    return std::make_unique<CpuProgram>(plan, layers_, kernels_.geometry, rounding_);
+  }
+
+  Outcome run(Program& program, const Samples& samples) override {
+    if (samples.count == 0) {
+      if (static_cast<CpuProgram&>(program).workload.has_gradient)
+        std::fill_n(buffer(State::gradient), size_, 0);
+      return {};
+    }
+    Job<S> job = {.task = Task::run, .samples = samples, .batching = {samples.count}, .steps = 1};
+    return run_batches(static_cast<CpuProgram&>(program), job);
+  }
+
+  Outcome train(Program& program, const Samples& samples, const Batching& batching,
+                const math::UpdateRule& rule, std::span<const math::StepScalars> scalars,
+                StepReport* reports) override {
+    Job<S> job = {.task = Task::train,
+                  .samples = samples,
+                  .batching = batching,
+                  .steps = std::ssize(scalars),
+                  .rule = rule,
+                  .scalars = scalars.data(),
+                  .reports = reports};
+    return run_batches(static_cast<CpuProgram&>(program), job);
+  }
+
+  Outcome update(const math::UpdateRule& rule, const math::StepScalars& scalars) override {
+    Job<S> job = {.task = Task::update,
+                  .gradients = buffer(State::gradient),
+                  .rule = rule,
+                  .scalars = &scalars};
+    int threads = limited(useful_threads(static_cast<double>(size_) / 2));
+    do job.split = {1, threads};
+    while (!start(job, threads));
+    return job.outcome;
+  }
+
+  void read(State state, const Array& flat) override {
+    for_each_run(state, flat,
+                 [](S* packed, S* plain, Index count) { std::copy_n(packed, count, plain); });
+  }
+
+  void write(State state, const Array& flat) override {
+    for_each_run(state, flat,
+                 [](S* packed, S* plain, Index count) { std::copy_n(plain, count, packed); });
+    if (state == State::parameters) forward_stale_ = backward_stale_ = first_stale_ = true;
+  }
+
+ private:
+  static Index apart(Index size) { return round_up(size, page_bytes / sizeof(S)); }
+
+  [[nodiscard]] int limited(int useful) const {
+    if (forced_.teams > 0) return forced_.threads();
+    return useful == 1 ? 1 : std::min(useful, thread_limit());
+  }
+
+  Outcome run_batches(CpuProgram& program, Job<S>& job) {
+    refresh_copies(program);
+    job.schedule = program.schedule;
+    job.arrays = job.samples.arrays.data();
+    const Index rows = job.batching.size;
+    int threads = limited(useful_threads(program.workload, rows));
+    do {
+      job.split = split_for(program, rows, threads);
+      job.tile_size = apart(job.split.tile_rows * program.row_size);
+      job.tiles = tiles_.reserve(job.split.teams * job.tile_size);
+      if (program.workload.has_gradient)
+        job.gradients = gradients_.reserve(job.split.teams * size_);
+    } while (!start(job, threads));
+    return job.outcome;
+  }
+
+  Split split_for(CpuProgram& program, Index rows, int threads) const {
+    if (forced_.teams > 0 && threads == forced_.threads()) return forced_;
+    if (program.split_rows != rows || program.split_threads != threads) {
+      program.split = choose_split(program.workload, rows, threads);
+      program.split_rows = rows;
+      program.split_threads = threads;
+    }
+    return program.split;
+  }
+
+  // Returns false, and lowers `threads`, if OpenMP granted too few to run the job.
+  bool start(Job<S>& job, int& threads) {
+    Crew crew(job.split.teams, job.split.members);
+    const ScratchLease<S> scratch(job.split.threads());
+    job.weights = weights_;
+    job.crew = &crew;
+    job.scratch = scratch.data();
+    job.gradient_size = size_;
+    job.step = step;
+    struct Call {
+      const Kernels<S>& kernels;
+      Job<S>& job;
+    } call{kernels_, job};
+    const auto work = [](void* context, int index) {
+      static_cast<Call*>(context)->kernels.work(static_cast<Call*>(context)->job, index);
+    };
+    threads = run_region({job.split.threads(), work, &call, &job.samples.interrupted, &crew});
+    step += job.steps_taken;
+    first_stale_ |= job.steps_taken > 0;
+    job.outcome.interrupted |= crew.stopped();
+    return threads == job.split.threads();
+  }
+
+  void refresh_copies(const CpuProgram& program) {
+    const bool forward = std::exchange(forward_stale_, false);
+    const bool backward = program.goes_backward && std::exchange(backward_stale_, false);
+    const bool first = program.reaches_input && std::exchange(first_stale_, false);
+    for (std::size_t l = 0; (forward || backward || first) && l < layers_.size(); ++l) {
+      kernels_.publish(weights_, layers_[l], forward, l == 0 ? first : backward);
+    }
+  }
+
+  S* buffer(State state) {
+    if (state == State::gradient) return gradients_.reserve(size_);
+    if (state == State::parameters) return weights_.parameters;
+    return state == State::first_moment ? weights_.first_moment : weights_.second_moment;
+  }
+
+  // Pairs each row of each panel with its place in the flat form.
+  template <class Copy>
+  void for_each_run(State state, const Array& flat, Copy copy) {
+    S* packed = buffer(state);
+    auto* plain = reinterpret_cast<S*>(flat.data);
+    for (const Layer& layer : layers_) {
+      for (Index row = 0; row <= layer.fan_in; ++row, plain += layer.fan_out) {
+        for (Index panel = 0; panel < layer.outputs.count; ++panel) {
+          copy(packed + layer.panel_offset(panel) + row * layer.outputs.width(panel),
+               plain + layer.outputs.start(panel), layer.outputs.used(panel));
+        }
+      }
+    }
+  }
+
+  const Kernels<S>& kernels_;
+  Rounding rounding_;
+  Split forced_;
+  std::vector<Layer> layers_;
+  Index size_ = 0;  // of a parameter-sized buffer
+  Pages<S> state_, gradients_, tiles_;
+  Weights<S> weights_{};
+  // Which copies of W lag behind the parameters.
+  bool forward_stale_ = false, backward_stale_ = false, first_stale_ = false;
+};
+
+}  // namespace
+
+template <class S>
+std::unique_ptr<Engine> make_engine(const Kernels<S>& kernels, const std::vector<Index>& sizes,
+                                    Rounding rounding, Split forced) {
+  return std::make_unique<CpuEngine<S>>(kernels, sizes, rounding, forced);
+}
+
+template std::unique_ptr<Engine> make_engine(const Kernels<float>&, const std::vector<Index>&,
+                                             Rounding, Split);
+template std::unique_ptr<Engine> make_engine(const Kernels<double>&, const std::vector<Index>&,
+                                             Rounding, Split);
+
+}  // namespace fastmlp::cpu

@@ -1,0 +1,118 @@
+// One thread's part in an update: the optimizer, and the copies of W that follow from it.
+#pragma once
+
+#include "cpu/kernels/packing.h"
+#include "cpu/kernels/vector_math.h"
+#include "cpu/weights.h"
+#include "math/update.h"
+
+namespace fastmlp::cpu {
+namespace {
+
+// Brings the copies of some rows of a panel up to date. The rows start at a multiple of a vector.
+template <class S>
+void publish_rows(const Weights<S>& weights, const Layer& layer, Index panel, Range rows,
+                  bool forward, bool backward) {
+  const Rounding rounding = weights.rounding;
+  const Index width = layer.outputs.width(panel), offset = layer.panel_offset(panel);
+  const Strided<const S> master = {weights.parameters + offset, width, 1};
+  if (forward && rounding != Rounding::exact) {
+    S* to = weights.rounded + offset + packed_depth(rows.begin, rounding) * width;
+    pack_across(master.from(rows.begin, 0), rows.size(), width, rounding, {to, width});
+  }
+  const Index first = packed_depth(layer.outputs.start(panel), rounding);
+  for (Index row = rows.begin; backward && row < rows.end;) {
+    const Index target = layer.inputs.containing(row);
+    const Index start = layer.inputs.start(target), pitch = layer.inputs.width(target);
+    const Index count = lesser(rows.end, start + pitch) - row;
+    S* to = weights.backward + layer.backward_offset + start * layer.fan_out;
+    pack_across(master.from(row, 0).transposed(), layer.outputs.used(panel), count, rounding,
+                {to + first * pitch + (row - start), pitch});
+    row += count;
+  }
+}
+
+template <class S>
+void publish(const Weights<S>& weights, const Layer& layer, bool forward, bool backward) {
+  for (Index panel = 0; panel < layer.outputs.count; ++panel) {
+    publish_rows(weights, layer, panel, {0, layer.fan_in}, forward, backward);
+  }
+}
+
+template <class S>
+class Updater {
+  using V = Vector<S>;
+
+ public:
+  Updater(const Weights<S>& weights, const math::UpdateRule& rule, const math::StepScalars& scalars,
+          double clip)
+      : weights_(weights), rule_(rule), scalars_(scalars), clip_(clip) {}
+
+  // `gradient` holds the summed gradient of those rows of the panel, and nothing between them.
+  void update_weights(const Layer& layer, Index panel, Range rows, const S* gradient) {
+    const Index width = layer.outputs.width(panel);
+    const Index offset = layer.panel_offset(panel) + rows.begin * width,
+                count = rows.size() * width;
+    if (scalars_.l2 != 0) squares_ += sum_of_squares(weights_.parameters + offset, count);
+    apply(offset, count, gradient, false);
+    publish_rows(weights_, layer, panel, rows, true, &layer != weights_.layers);
+  }
+
+  void update_bias(const Layer& layer, Index panel, const S* gradient) {
+    const Index width = layer.outputs.width(panel);
+    apply(layer.panel_offset(panel) + layer.fan_in * width, width, gradient, true);
+  }
+
+  // Asks for the state of `count` parameters, so that it arrives while their gradient is computed.
+  FASTMLP_INLINE void prefetch(Index offset, Index count) const {
+    const int moments = math::moment_count(rule_.method);
+    for (Index i = offset; i < offset + count; i += cache_line / sizeof(S)) {
+      __builtin_prefetch(weights_.parameters + i, 1, 2);
+      if (moments > 0) __builtin_prefetch(weights_.first_moment + i, 1, 2);
+      if (moments > 1) __builtin_prefetch(weights_.second_moment + i, 1, 2);
+    }
+  }
+
+  static double sum_of_squares(const S* values, Index count) {
+    Total<S> total;
+    for (Index i = 0; i < count; i += lanes<S>) total.add(load(values + i) * load(values + i));
+    return total.value();
+  }
+
+  [[nodiscard]] double weight_squares() const { return squares_; }
+  [[nodiscard]] bool diverged() const { return any(refused_ != 0); }
+
+ private:
+  void apply(Index offset, Index count, const S* gradient, bool is_bias) {
+    math::with_method(rule_.method, [&](auto tag) {
+      constexpr math::Method method = decltype(tag)::value;
+      constexpr int moments = math::moment_count(method);
+      const math::Update<V> update(rule_, scalars_, clip_, is_bias);
+      S* parameters = weights_.parameters + offset;
+      S* firsts = moments > 0 ? weights_.first_moment + offset : nullptr;
+      S* seconds = moments > 1 ? weights_.second_moment + offset : nullptr;
+      V refused = refused_;
+      for (Index i = 0, end = count; i < end; i += lanes<S>) {
+        V parameter = load(parameters + i);
+        V first = moments > 0 ? load(firsts + i) : V{},
+          second = moments > 1 ? load(seconds + i) : V{};
+        const auto finite =
+            update.template apply<method>(load(gradient + i), parameter, first, second);
+        refused = finite ? refused : broadcast(S{1});
+        store(parameters + i, parameter);
+        if constexpr (moments > 0) store(firsts + i, first);
+        if constexpr (moments > 1) store(seconds + i, second);
+      }
+      refused_ = refused;
+    });
+  }
+
+  const Weights<S>& weights_;
+  const math::UpdateRule& rule_;
+  const math::StepScalars& scalars_;
+  double clip_, squares_ = 0;
+  V refused_{};
+};
+
+}  // namespace
+}  // namespace fastmlp::cpu
