@@ -47,6 +47,15 @@ __device__ __forceinline__ std::uint32_t pack_bf16(float low, float high) {
 #endif
 }
 
+// pack_bf16 of math::Relu's values, in the one instruction. Needs sm_80.
+__device__ __forceinline__ std::uint32_t pack_bf16_relu(float low, float high) {
+  std::uint32_t pair = 0;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#endif
+  return pair;
+}
+
 // c += a b on the tensor cores, with bfloat16 operands. The host refuses GPUs before sm_80.
 __device__ __forceinline__ void mma_bf16(float (&c)[4], const std::uint32_t (&a)[4],
                                          std::uint32_t b0, std::uint32_t b1) {
@@ -79,6 +88,33 @@ __device__ __forceinline__ void load_matrices(std::uint32_t (&to)[4], const void
                  : "r"(shared_address(row))
                  : "memory");
   }
+}
+
+// stmatrix, the inverse of load_matrices. Before sm_90 it takes four stores.
+__device__ __forceinline__ void store_matrices(void* row, const std::uint32_t (&from)[4]) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+      "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+      : "memory");
+#else
+  const lanes::Cell cell = lanes::of_matrix(static_cast<int>(threadIdx.x) % warp_size, 0);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const std::uint32_t start = __shfl_sync(all_lanes, shared_address(row), 8 * i + cell.row);
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(start + 2 * cell.col), "r"(from[i]) : "memory");
+  }
+#endif
+}
+
+// A barrier for some of a block's warps. `id` is from 1 to 15; __syncthreads uses 0.
+__device__ __forceinline__ void sync_warps(int id, int warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(warps * warp_size) : "memory");
+}
+
+// Starts to bring one 128-byte line of global memory into the L2 cache.
+__device__ __forceinline__ void prefetch(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
 }
 
 // cp.async: starts to copy `bytes` (4, 8 or 16, and aligned to that) from global to shared memory.

@@ -155,6 +155,24 @@ bool run_matrix_load(void* const* operands) {
   return true;
 }
 
+struct MatrixStore {
+  std::uint16_t* row;
+  std::uint16_t from[8];
+};
+
+bool run_matrix_store(void* const* operands) {
+  if (!all_present(operands)) return false;
+  const auto warp = as<MatrixStore>(operands);
+  for (int lane = 0; lane < warp_size; ++lane) {
+#pragma GCC unroll 8
+    for (int e = 0; e < 8; ++e) {
+      const lanes::Cell cell = lanes::of_matrix(lane, e % 2);
+      warp[e / 2 * 8 + cell.row]->row[cell.col] = warp[lane]->from[e];
+    }
+  }
+  return true;
+}
+
 struct Copy {
   void* to;
   const void* from;
@@ -194,6 +212,18 @@ void load_matrices(std::uint32_t* to, const void* row, bool transposed) {
   record_shared(row, matrix_row_bytes, __builtin_return_address(0));
   MatrixLoad operands{to, static_cast<const std::uint16_t*>(row)};
   meet_warp(transposed ? run_matrix_load<true> : run_matrix_load<false>, &operands);
+}
+
+void store_matrices(void* row, const std::uint32_t* from) {
+  check_alignment(row, matrix_row_bytes);
+  record_shared(row, matrix_row_bytes, __builtin_return_address(0));
+  MatrixStore operands{static_cast<std::uint16_t*>(row), {}};
+  std::memcpy(operands.from, from, sizeof operands.from);
+  meet_warp(run_matrix_store, &operands);
+}
+
+void prefetch(const void* at) {
+  if (space_of(at, 1) == Space::pageable) fault("a prefetch outside any allocation");
 }
 
 void record_access(const void* at, int bytes, int alignment, bool written) {

@@ -2,6 +2,7 @@
 // share a misreading. Prints how many elements were compared, and how many of them differ.
 #include <cstdio>
 #include <cute/atom/copy_traits_sm75.hpp>
+#include <cute/atom/copy_traits_sm90.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
 
 #include "cuda/lane_layouts.h"
@@ -33,25 +34,27 @@ void compare_mma(int lane) {
 }
 
 // CuTe maps (lane, bit) to a common index, for the rows that lanes name and for their registers.
-template <class Operation>
-void compare_ldmatrix(int lane, bool transposed) {
-  using Traits = cute::Copy_Traits<Operation>;
+template <class Rows, class Registers>
+void compare_matrices(int lane, bool transposed) {
   constexpr int bits = 16;
   for (int e = 0; e < 8; ++e) {
     const lanes::Cell cell = lanes::of_matrix(lane, e % 2, transposed);
     const int naming_lane = e / 2 * 8 + cell.row;
-    compare(typename Traits::SrcLayout{}(naming_lane, cell.col * bits),
-            typename Traits::DstLayout{}(lane, e * bits));
+    compare(Rows{}(naming_lane, cell.col * bits), Registers{}(lane, e * bits));
   }
 }
 
 }  // namespace
 
 int main() {
+  using Load = cute::Copy_Traits<cute::SM75_U32x4_LDSM_N>;
+  using Transposed = cute::Copy_Traits<cute::SM75_U16x8_LDSM_T>;
+  using Store = cute::Copy_Traits<cute::SM90_U32x4_STSM_N>;
   for (int lane = 0; lane < warp_size; ++lane) {
     compare_mma(lane);
-    compare_ldmatrix<cute::SM75_U32x4_LDSM_N>(lane, false);
-    compare_ldmatrix<cute::SM75_U16x8_LDSM_T>(lane, true);
+    compare_matrices<Load::SrcLayout, Load::DstLayout>(lane, false);
+    compare_matrices<Transposed::SrcLayout, Transposed::DstLayout>(lane, true);
+    compare_matrices<Store::DstLayout, Store::SrcLayout>(lane, false);
   }
   std::printf("%d compared, %d different\n", compared, different);
 }

@@ -59,4 +59,4 @@ def test_lane_layouts_agree_with_cute(tmp_path: Path) -> None:
     program = tmp_path / "check"
     options = ["-std=c++20", "-cudart=none", "-o", program, *(f"-I{path}" for path in includes)]
     subprocess.run([nvcc, *options, SOURCE / "lane_layouts_check.cpp"], check=True)
-    assert subprocess.check_output([program], text=True) == "1024 compared, 0 different\n"
+    assert subprocess.check_output([program], text=True) == "1280 compared, 0 different\n"

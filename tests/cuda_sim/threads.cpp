@@ -1,5 +1,5 @@
 // Runs a grid, one block at a time. A block's threads are fibers. Warps run in a shuffled order,
-// each all the way to its next block barrier, which is what exposes a missing one.
+// each all the way to its next barrier, which is what exposes a missing one.
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -17,7 +17,7 @@ namespace sim {
 namespace {
 
 using fastmlp::cuda::warp_size;
-constexpr int max_threads = 1024;
+constexpr int max_threads = 1024, barrier_count = 16;
 // The odd part keeps the tops of the stacks in different cache sets.
 constexpr std::size_t stack_bytes = (256 << 10) + 320;
 
@@ -39,6 +39,11 @@ const std::function<void()>* kernel_body;
 const char* fault_text;
 int votes, counted_votes;
 bool awaited;
+
+// The barrier at which the running warp stopped. Barrier 0 waits for all that have not exited.
+struct Arrival {
+  int barrier = -1, warps = 0;
+} arrival;
 
 [[gnu::noinline, gnu::no_sanitize_address]] void jump(Fiber& to) {
   __builtin_longjmp(to.registers, 1);
@@ -106,19 +111,40 @@ void run_warp(std::span<Fiber> warp, bool backwards) {
   }
 }
 
+// Warps that a barrier releases run before any others, so a group of them gets as far ahead of the
+// rest as it can.
 void run_block(std::span<Fiber> threads, std::mt19937& random) {
   for (Fiber& fiber : threads) fiber.status = Status::ready;
   std::memset(shared.data, 0xFF, shared.bytes);
-  std::vector<std::size_t> order(fastmlp::ceil_div(std::ssize(threads), warp_size));
-  std::iota(order.begin(), order.end(), 0);
-  while (std::ranges::any_of(threads, [](const Fiber& f) { return f.status != Status::exited; })) {
-    counted_votes = exchange(&votes, 0);
-    std::ranges::shuffle(order, random);
-    for (const std::size_t warp : order) {
-      const auto rest = threads.subspan(warp * warp_size);
-      run_warp(rest.first(std::min<std::size_t>(rest.size(), warp_size)), random() % 2 == 0);
-      if (fault_text != nullptr) return;
+  std::size_t live = fastmlp::ceil_div(std::ssize(threads), warp_size);
+  std::vector<std::size_t> ready;
+  std::array<std::vector<std::size_t>, barrier_count> waiting;
+  const auto release = [&](std::vector<std::size_t>& warps) {
+    std::ranges::shuffle(warps, random);
+    ready.insert(ready.end(), warps.begin(), warps.end());
+    warps.clear();
+  };
+  for (std::size_t warp = 0; warp < live; ++warp) waiting[0].push_back(warp);
+  while (live > 0 && fault_text == nullptr) {
+    if (waiting[0].size() == live) {
+      counted_votes = exchange(&votes, 0);
+      release(waiting[0]);
     }
+    if (ready.empty()) {
+      fault_text = "warps wait at barriers that the others never reach";
+      return;
+    }
+    const std::size_t warp = ready.back();
+    ready.pop_back();
+    const auto rest = threads.subspan(warp * warp_size);
+    arrival = {};
+    run_warp(rest.first(std::min<std::size_t>(rest.size(), warp_size)), random() % 2 == 0);
+    if (arrival.barrier < 0) {
+      --live;
+      continue;
+    }
+    waiting[arrival.barrier].push_back(warp);
+    if (std::ssize(waiting[arrival.barrier]) == arrival.warps) release(waiting[arrival.barrier]);
   }
 }
 
@@ -181,8 +207,15 @@ void meet_warp(WarpInstruction instruction, void* operands) {
 
 int meet_block(bool vote) {
   votes += vote ? 1 : 0;
+  arrival = {0, 0};
   pause(Status::at_block);
   return counted_votes;
+}
+
+void sync_warps(int id, int warps) {
+  if (id < 1 || id >= barrier_count) fault("no such barrier");
+  arrival = {id, warps};
+  pause(Status::at_block);
 }
 
 int thread_rank() { return static_cast<int>(running - fibers.data()); }

@@ -30,6 +30,9 @@ template <class T>
 
 void mma_bf16(float* c, const std::uint32_t* a, std::uint32_t b0, std::uint32_t b1);
 void load_matrices(std::uint32_t* to, const void* row, bool transposed);
+void store_matrices(void* row, const std::uint32_t* from);
+void sync_warps(int id, int warps);
+void prefetch(const void* at);
 void copy_async(void* to, const void* from, int bytes, int valid_bytes);
 void commit_copies();
 void await_copies(int pending);
@@ -64,6 +67,10 @@ inline std::uint32_t pack_bf16(float low, float high) {
          math::round_to_bfloat16(__float_as_uint(low)) >> 16;
 }
 
+inline std::uint32_t pack_bf16_relu(float low, float high) {
+  return pack_bf16(low <= 0 ? 0 : low, high <= 0 ? 0 : high);
+}
+
 inline void mma_bf16(float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
                      std::uint32_t b1) {
   sim::mma_bf16(c, a, b0, b1);
@@ -87,6 +94,9 @@ void await_copies() {
 
 using sim::await_previous_kernel;
 using sim::commit_copies;
+using sim::prefetch;
+using sim::store_matrices;
+using sim::sync_warps;
 inline void admit_next_kernel() {}
 
 }  // namespace ptx

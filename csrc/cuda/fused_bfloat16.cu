@@ -1,0 +1,10 @@
+#include "cuda/fused_kernel.cuh"
+
+namespace fastmlp::cuda::fused {
+
+Kernel bfloat16_kernel(bool many_slots) {
+  return many_slots ? kernel<TensorTile, 8, 4, Shape::square>()
+                    : kernel<TensorTile, 16, 1, Shape::square>();
+}
+
+}  // namespace fastmlp::cuda::fused

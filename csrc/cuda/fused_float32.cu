@@ -1,0 +1,7 @@
+#include "cuda/fused_kernel.cuh"
+
+namespace fastmlp::cuda::fused {
+
+Kernel float32_kernel() { return kernel<FmaTile, 16, 1, Shape::square>(); }
+
+}  // namespace fastmlp::cuda::fused

@@ -1,0 +1,137 @@
+// The fused kernel. Each block stays on its multiprocessor and takes one tile of samples after
+// another through a Schedule's steps, so no activation ever reaches global memory.
+#pragma once
+
+#include "cuda/fused_products.cuh"
+#include "cuda/fused_transfer.cuh"
+#include "cuda/launch.cuh"
+
+namespace fastmlp::cuda::fused {
+
+__device__ __forceinline__ void meet(Barrier barrier, const Schedule& p, const Place& place) {
+  if (barrier == Barrier::block) {
+    ptx::commit_copies();
+    ptx::await_copies();
+    __syncthreads();
+  } else if (barrier == Barrier::group) {
+    p.members == 1 ? __syncwarp() : ptx::sync_warps(place.group + 1, p.members);
+  }
+}
+
+__device__ __forceinline__ void run_row_step(const Schedule& p, const Step& s, const Place& place,
+                                             double& loss) {
+  const Share share(p, s, place);
+  switch (s.kind) {
+    case Kind::load:
+      return load_rows(p, share, place);
+    case Kind::load_labels:
+      return load_label_rows(share, place);
+    case Kind::check_sums:
+      return check_row_sums(share, place);
+    case Kind::store:
+      return store_rows(p, share, place);
+    case Kind::activate:
+      return activate_rows(share, place);
+    case Kind::chain:
+      return chain_rows(share);
+    case Kind::softmax:
+      return softmax_rows(share);
+    case Kind::softmax_backward:
+      return softmax_backward_rows(share);
+    case Kind::loss:
+      loss += loss_rows(share, place);
+      return;
+    default:
+      share.for_rows(
+          [&](int row) { share.write_one_hot(row, s.column, static_cast<float>(s.value)); });
+  }
+}
+
+template <template <int, int> class Tile, Shape widest, bool is_forward>
+__device__ __forceinline__ void run_product(const Schedule& p, const Step& s, const Place& place) {
+  if constexpr (widest == Shape::wide) {
+    if (s.shape == Shape::wide) return product<Tile<32, 64>, is_forward>(p, s, place);
+  }
+  if (s.shape == Shape::square) return product<Tile<32, 32>, is_forward>(p, s, place);
+  product<Tile<16, 16>, is_forward>(p, s, place);
+}
+
+// Does all that needs no weights, which can overlap the previous step's update.
+__device__ __forceinline__ Place take_place(const Schedule& p, const Batch* batch) {
+  static_assert(sizeof(Batch) % quad_bytes == 0);
+  if (const int at = threadIdx.x * quad_bytes; at < static_cast<int>(sizeof(Batch))) {
+    ptx::store(on_chip(batch_offset + at),
+               ptx::load<uint4>(reinterpret_cast<const char*>(batch) + at));
+  }
+  __syncthreads();
+  // The shuffle tells the compiler that all lanes agree, so they branch as one.
+  const int warp = __shfl_sync(all_lanes, static_cast<int>(threadIdx.x) / warp_size, 0);
+  // The first members of the groups are neighbours, and so on different schedulers.
+  const int group = warp % p.groups, row = group * p.group_rows;
+  const Place place{warp,
+                    group,
+                    warp / p.groups,
+                    View{p.records, p.pitch}.moved(row, 0),
+                    static_cast<int>(blockIdx.x) * p.tile_rows + row,
+                    static_cast<int>(staged_batch().count),
+                    0};
+  look_ahead(p, place, place.first, 0);
+  return place;
+}
+
+template <template <int, int> class Tile, int warps, int slots, Shape widest>
+__global__ void __launch_bounds__(warps* warp_size, 1)
+    run_tiles(const __grid_constant__ Schedule p, const __grid_constant__ Buffers buffers) {
+  using Block = Tile<block_side, block_side>;
+  Place place = take_place(p, buffers.batch);
+  ptx::await_previous_kernel();
+  ptx::admit_next_kernel();
+  for (int l = 0; l < p.layer_count; ++l) {
+    stage_bias(p.layers[l], buffers.parameters);
+    if (p.layers[l].resident) stage_weights<is_rounded<Block>>(p.layers[l], buffers.parameters);
+  }
+  meet(Barrier::block, p, place);
+
+  GradientSums<Block, warps, slots> gradients;
+  double loss = 0;
+  // A block with no samples still takes one tile, so that its partial sums are zero.
+  for (bool is_first = true, is_last = false; !is_last; is_first = false) {
+    const int next = place.first + static_cast<int>(gridDim.x) * p.tile_rows;
+    is_last = next - place.group * p.group_rows >= place.count;
+    look_ahead(p, place, next, place.parity ^ 1);
+#pragma unroll 1
+    for (int k = 0; k < p.step_count; ++k) {
+      const Step& s = p.steps[k];
+      if (s.kind == Kind::forward) {
+        run_product<Tile, widest, true>(p, s, place);
+      } else if (s.kind == Kind::backward) {
+        run_product<Tile, widest, false>(p, s, place);
+      } else if (s.kind == Kind::gradient) {
+        if constexpr (slots > 0) gradients.add(p, s, buffers, place.warp, is_first, is_last);
+      } else if (s.kind == Kind::stage_weights) {
+        stage_weights<is_rounded<Block>>(p.layers[s.layer], buffers.parameters);
+      } else {
+        run_row_step(p, s, place, loss);
+      }
+      meet(s.then, p, place);
+    }
+    place.first = next;
+    place.parity ^= 1;
+  }
+
+  if (buffers.losses == nullptr) return;
+  loss = block_sum(loss);
+  if (threadIdx.x == 0) report_loss(staged_batch(), buffers.losses + blockIdx.x, loss);
+}
+
+template <template <int, int> class Tile, int warps, int slots, Shape widest>
+Kernel kernel() {
+  const auto launch = [](const Schedule& p, const Buffers& buffers, int blocks,
+                         cudaStream_t stream) {
+    launch_early(run_tiles<Tile, warps, slots, widest>, blocks, warps * warp_size, p.shared_bytes,
+                 stream, p, buffers);
+  };
+  return {launch, warps, slots, widest};
+}
+
+}  // namespace fastmlp::cuda::fused

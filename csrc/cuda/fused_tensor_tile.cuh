@@ -1,0 +1,166 @@
+// One warp's part of a product of bfloat16 matrices in shared memory, on the tensor cores.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/fused_place.cuh"
+#include "math/activations.h"
+
+namespace fastmlp::cuda::fused {
+
+#ifndef FUSED_UNROLL
+#define FUSED_UNROLL 2
+#endif
+// ldmatrix and stmatrix move a 16 x 16 square as four quarters. The address that this lane gives,
+// for the quarters in the order down and then across, or else across and then down.
+template <bool down_first = true>
+__device__ __forceinline__ View lane_row(const View& square) {
+  const int lane = lane_id();
+  const int down = down_first ? lane / 8 % 2 : lane / 16;
+  const int across = down_first ? lane / 16 : lane / 8 % 2;
+  return square.moved(down * 8 + lane % 8, across * quad_bytes);
+}
+
+template <int tile_rows, int tile_cols>
+struct TensorTile {
+  static constexpr int rows = tile_rows, cols = tile_cols;
+  static constexpr int element_bytes = 2;
+  static constexpr int M = rows / narrow, N = cols / narrow;  // in squares
+  static constexpr int square_bytes = narrow * element_bytes;
+
+  float sums[M][2 * N][4];
+
+  __device__ __forceinline__ void forward(const View& A, const View& W, int bias, int depth) {
+    for_pairs([&](int, int col, float& low, float& high) {
+      const auto b = ptx::load<float2>(on_chip(bias + col * 4));
+      low = b.x;
+      high = b.y;
+    });
+    multiply<false, true>(A, W, depth);
+  }
+
+  __device__ __forceinline__ void backward(const View& dZ, const View& W, int depth) {
+    multiply<false, false>(dZ, W, depth);
+  }
+
+  __device__ __forceinline__ void add_gradient(const View& A, const View& dZ, int samples) {
+    multiply<true, true>(A, dZ, samples);
+  }
+
+  // Rounding keeps A's sign, which is all that relu's slope needs.
+  __device__ __forceinline__ void times_relu_slope(const View& A, int /*width*/) {
+    const View from = lane_row(A);
+    for_squares([&](int i, int j) {
+      std::uint32_t a[4];
+      ptx::load_matrices(a, from.at(i * narrow, j * square_bytes));
+#pragma unroll
+      for (int q = 0; q < 4; ++q) {
+        float* pair = quarter(i, j, q);
+        pair[0] *= math::Relu<float>::slope(0, __uint_as_float(a[q] << 16));
+        pair[1] *= math::Relu<float>::slope(0, __uint_as_float(a[q] & 0xFFFF0000U));
+      }
+    });
+  }
+
+  template <bool relu>
+  __device__ __forceinline__ void store_rounded(const View& out) {
+    const View to = lane_row(out);
+    for_squares([&](int i, int j) {
+      std::uint32_t packed[4];
+#pragma unroll
+      for (int q = 0; q < 4; ++q) {
+        const float* pair = quarter(i, j, q);
+        packed[q] = relu ? ptx::pack_bf16_relu(pair[0], pair[1]) : ptx::pack_bf16(pair[0], pair[1]);
+      }
+      ptx::store_matrices(to.at(i * narrow, j * square_bytes), packed);
+    });
+  }
+
+  template <bool /*after_forward*/>
+  __device__ __forceinline__ void store_exact(const View& out, int width) {
+    for_pairs([&](int row, int col, float low, float high) {
+      if (col < width) ptx::store(out.at(row, col * 4), float2{low, high});
+    });
+  }
+
+  __device__ __forceinline__ void store_gradient(const GradientWindow& to) {
+    for_pairs([&](int row, int col, float low, float high) {
+      if (row < to.rows && col < to.cols) {
+        ptx::store(to.data + (row * to.pitch + col), float2{low, high});
+      }
+    });
+  }
+
+  // The sums down 16 columns, as a product with ones.
+  static __device__ __forceinline__ ColumnSum sum_columns(const View& dZ, int samples) {
+    constexpr std::uint32_t ones = 0x3F803F80U;
+    const View from = lane_row<false>(dZ);
+    float c[4] = {};
+#pragma unroll 4
+    for (int k = 0; k < samples; k += mma_k) {
+      std::uint32_t a[4];
+      ptx::load_matrices<true>(a, from.at(k, 0));
+      ptx::mma_bf16(c, a, ones, ones);
+    }
+    const int lane = lane_id();
+    const int element = lane % 2 * 2;
+    return {lane % 4 < 2 ? lanes::of_c(lane, element).row : none, element == 0 ? c[0] : c[2]};
+  }
+
+ private:
+  __device__ __forceinline__ float* quarter(int i, int j, int q) {
+    return &sums[i][2 * j + q / 2][q % 2 * 2];
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_squares(Visit&& visit) {
+#pragma unroll
+    for (int square = 0; square < M * N; ++square) visit(square / N, square % N);
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_pairs(Visit&& visit) {
+    for_squares([&](int i, int j) {
+#pragma unroll
+      for (int q = 0; q < 4; ++q) {
+        const lanes::Cell cell = lanes::of_a(lane_id(), 2 * q);
+        visit(i * narrow + cell.row, j * narrow + cell.col, quarter(i, j, q)[0],
+              quarter(i, j, q)[1]);
+      }
+    });
+  }
+
+  // Square `i` of an operand, at step `k`. The terms of a sum run down its rows, or along them.
+  template <bool k_down>
+  static __device__ __forceinline__ void load_square(std::uint32_t (&to)[4], const View& from,
+                                                     int i, int k) {
+    ptx::load_matrices<k_down>(
+        to, k_down ? from.at(k, i * square_bytes) : from.at(i * narrow, k * element_bytes));
+  }
+
+  template <bool a_down, bool b_down>
+  __device__ __forceinline__ void multiply(const View& A, const View& B, int depth) {
+    const View a_rows = lane_row<!a_down>(A), b_rows = lane_row<b_down>(B);
+    const auto step = [&](int k) {
+      std::uint32_t a[M][4], b[N][4];
+#pragma unroll
+      for (int i = 0; i < M; ++i) load_square<a_down>(a[i], a_rows, i, k);
+#pragma unroll
+      for (int j = 0; j < N; ++j) load_square<b_down>(b[j], b_rows, j, k);
+      for_squares([&](int i, int j) {
+        ptx::mma_bf16(sums[i][2 * j], a[i], b[j][0], b[j][1]);
+        ptx::mma_bf16(sums[i][2 * j + 1], a[i], b[j][2], b[j][3]);
+      });
+    };
+    int k = 0;
+#pragma unroll 1
+    for (; k + FUSED_UNROLL * mma_k <= depth; k += FUSED_UNROLL * mma_k) {
+#pragma unroll
+      for (int u = 0; u < FUSED_UNROLL; ++u) step(k + u * mma_k);
+    }
+#pragma unroll 1
+    for (; k < depth; k += mma_k) step(k);
+  }
+};
+
+}  // namespace fastmlp::cuda::fused
