@@ -28,11 +28,7 @@ struct Strip {
   bool first_pass, last_pass;
 };
 
-template <class S>
-struct Destination {
-  Rows<S> c;  // both start at the strip's first row and column
-  Rows<const S> addend;
-};
+
 
 // Copying an operand pays once it is read this many times.
 constexpr Index reuses_worth_packing = 4;
@@ -110,9 +106,8 @@ void multiply(const Product<S>& product, const Block& block, GemmScratch<S>& scr
           const Strip strip = {
               top + row, lesser(strip_rows, rows - row), panel, product.panels.start(panel), width,
               k == 0,    pass.end == product.depth};
-          const Destination<S> to = sink.destination(strip);
-          const TileProduct<S> tiles = {packed_depth(pass.size(), rounding), A.from(row, 0), B,
-                                        to.addend, to.c};
+          
+          const TileProduct<S> tiles = {packed_depth(pass.size(), rounding), A.from(row, 0), B, sink.destination(strip)};
           for (Index done = 0, height = 0; done < strip.height; done += height) {
             // The last two tiles share their rows, since a very short tile waits on FMA latency.
             const Index left = strip.height - done;

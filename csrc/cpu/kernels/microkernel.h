@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cpu/kernels/packing.h"
+#include "cpu/kernels/vector_math.h"
+#include "math/activations.h"
 
 namespace fastmlp::cpu {
 namespace {
@@ -15,13 +17,22 @@ constexpr int tile_height(Index vectors) { return vectors == panel_vectors ? 6 :
 template <class S>
 constexpr Geometry geometry = {sizeof(S), lanes<S>, panel_vectors};
 
-// c = a b + addend. The addend is a bias if its pitch is 0, and absent if its data is null.
+// Where a product goes: c = a b + addend. An operand is absent if its data is null.
+template <class S>
+struct Destination {
+  Rows<S> c;
+  Rows<const S> addend;  // a bias if its pitch is 0
+  // ReLU costs less than another pass over c would, so it alone is applied in registers:
+  bool rectify = false;   // going forward,
+  Rows<const S> gate{};  // and going backward, where this is its output
+};
+
 template <class S>
 struct TileProduct {
   Index depth;
   Strided<const S> a;
-  Rows<const S> b, addend;
-  Rows<S> c;
+  Rows<const S> b;
+  Destination<S> to;
 };
 
 template <class S, bool paired, int height, int vectors>
@@ -35,7 +46,7 @@ void microkernel(const TileProduct<S>& product, Index first_row) {
   const Index b_step = product.b.pitch;
   const S* a = product.a.at(first_row, 0);
   const S* b = product.b.data;
-#pragma GCC unroll 2
+#pragma GCC unroll 1
   for (Index k = product.depth; k > 0; --k, a += a_step, b += b_step) {
     V b_row[vectors];
 #pragma GCC unroll 4
@@ -54,19 +65,22 @@ void microkernel(const TileProduct<S>& product, Index first_row) {
     }
   }
 
-  const Rows<const S> addend = product.addend;
-  const Rows<S> c = product.c;
-  if (addend.data != nullptr) {
+  const Destination<S> to = product.to;
+  const auto each_sum = [&](auto rows, auto apply) __attribute__((always_inline)) {
 #pragma GCC unroll 32
     for (int n = 0; n < height * vectors; ++n) {
-      const int i = n / vectors, j = n % vectors;
-      sums[i][j] += load(addend[first_row + i] + j * lanes<S>);
+      apply(sums[n / vectors][n % vectors], rows[first_row + n / vectors] + n % vectors * lanes<S>);
     }
-  }
-#pragma GCC unroll 32
-  for (int n = 0; n < height * vectors; ++n) {
-    const int i = n / vectors, j = n % vectors;
-    store(c[first_row + i] + j * lanes<S>, sums[i][j]);
+  };
+  using Relu = math::Relu<V>;
+  if (to.addend.data != nullptr) each_sum(to.addend, [](V& sum, const S* at) { sum += load(at); });
+  if (to.rectify) {
+    each_sum(to.c, [](V sum, S* at) { store(at, Relu::value(sum)); });
+  } else if (to.gate.data != nullptr) {
+    each_sum(to.gate, [](V& sum, const S* at) { sum *= Relu::slope(V{}, load(at)); });
+    each_sum(to.c, [](V sum, S* at) { store(at, sum); });
+  } else {
+    each_sum(to.c, [](V sum, S* at) { store(at, sum); });
   }
 }
 

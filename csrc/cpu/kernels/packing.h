@@ -62,7 +62,7 @@ FASTMLP_INLINE void pack_two(Vector<S> first, Vector<S> second, bool exists, Rou
 
 // Packs a depth x cols matrix, whose rows are the summed axis, padding its rows with zeros.
 template <class S>
-void pack_across(Strided<const S> from, Index depth, Index cols, Rounding rounding, Rows<S> to) {
+FASTMLP_APART void pack_across(Strided<const S> from, Index depth, Index cols, Rounding rounding, Rows<S> to) {
   constexpr Index n = lanes<S>;
   if (from.col_stride == 1 || from.row_stride != 1) {
     for (Index k = 0; k < depth; k += 2) {
@@ -98,7 +98,7 @@ void pack_across(Strided<const S> from, Index depth, Index cols, Rounding roundi
 
 // Rounds a matrix whose contiguous rows are the summed axis.
 template <class S>
-void pack_along(Strided<const S> from, Index rows, Index depth, Rounding rounding, Rows<S> to) {
+FASTMLP_APART void pack_along(Strided<const S> from, Index rows, Index depth, Rounding rounding, Rows<S> to) {
   constexpr Index n = lanes<S>;
   for (Index row = 0; row < rows; ++row) {
     const auto read = [&](Index k) { return gather(from.at(row, k), 1, depth - k); };

@@ -23,7 +23,7 @@ FASTMLP_INLINE void for_vectors(Extent extent, Index lane_count, Visit&& visit) 
 
 // A = g(Z), and `slope` = g'(Z). A may be Z.
 template <class S>
-void activate(math::Activation activation, Extent extent, Rows<S> Z, Rows<S> A, Rows<S> slope) {
+FASTMLP_APART void activate(math::Activation activation, Extent extent, Rows<S> Z, Rows<S> A, Rows<S> slope) {
   math::with_activation<Vector<S>>(activation, [=](auto g) {
     if (slope.data == nullptr) {
       for_vectors(extent, lanes<S>,
@@ -41,7 +41,7 @@ void activate(math::Activation activation, Extent extent, Rows<S> Z, Rows<S> A, 
 
 // Multiplies A and `slope` by the mask, where their first value is that of `sample` and `unit`.
 template <class S>
-void drop_units(const math::Dropout& dropout, Index sample, Index unit, Extent extent, Rows<S> A,
+FASTMLP_APART void drop_units(const math::Dropout& dropout, Index sample, Index unit, Extent extent, Rows<S> A,
                 Rows<S> slope) {
   using Words = Alongside<std::uint32_t, S>;
   const math::Dropout local = dropout;
@@ -60,7 +60,7 @@ void drop_units(const math::Dropout& dropout, Index sample, Index unit, Extent e
 
 // dZ = dA * g', from `slope` or else from A. dZ may be dA.
 template <class S>
-void chain(math::Activation activation, Extent extent, Rows<S> dA, Rows<S> A, Rows<S> slope,
+FASTMLP_APART void chain(math::Activation activation, Extent extent, Rows<S> dA, Rows<S> A, Rows<S> slope,
            Rows<S> dZ) {
   const auto scale = [=](auto factor) {
     for_vectors(extent, lanes<S>,
@@ -74,7 +74,7 @@ void chain(math::Activation activation, Extent extent, Rows<S> dA, Rows<S> A, Ro
 }
 
 template <class S>
-void softmax(Extent extent, Rows<S> Z, Rows<S> A, Rows<S> log_A) {
+FASTMLP_APART void softmax(Extent extent, Rows<S> Z, Rows<S> A, Rows<S> log_A) {
   using V = Vector<S>;
   using E = math::Elementary<V>;
   const Index last = (extent.width - 1) / lanes<S> * lanes<S>;
@@ -133,7 +133,7 @@ struct LossOperands {
 
 // Returns the weighted loss, summed over the rows.
 template <class S>
-double loss(math::Loss kind, Extent extent, const LossOperands<S>& operands) {
+FASTMLP_APART double loss(math::Loss kind, Extent extent, const LossOperands<S>& operands) {
   using V = Vector<S>;
   double sum = 0;
   math::with_loss<V>(kind, [&sum, extent, x = operands](auto loss) {

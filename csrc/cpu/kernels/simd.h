@@ -12,6 +12,9 @@
 
 #include "core/portable.h"
 
+// Keeps a kernel's loops out of its callers, where they would compete for registers.
+#define FASTMLP_APART __attribute__((noinline))
+
 namespace fastmlp::cpu {
 namespace {
 

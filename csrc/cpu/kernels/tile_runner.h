@@ -119,16 +119,15 @@ class TileRunner {
     }
   }
 
-  // This member's share of a product whose result, plus any bias, goes to buffer `target`.
-  template <class Epilogue>
-  void multiply_into(int target, const Product<S>& product, const Layer* biased,
-                     Epilogue epilogue) {
-    const auto destination = [&](const Strip& strip) -> Destination<S> {
+  // This member's share of a product that goes to buffer `target`. `adjust` completes a strip's
+  // destination, and `epilogue` receives the finished strip.
+  template <class Adjust, class Epilogue>
+  FASTMLP_INLINE void multiply_into(int target, const Product<S>& product, Adjust adjust, Epilogue epilogue) {
+    const auto destination = [&](const Strip& strip) {
       const Rows<S> c = buffer(target, strip.row, strip.column);
-      if (!strip.first_pass) return {c, {c.data, c.pitch}};
-      if (biased == nullptr) return {c, {nullptr, 0}};
-      const Index bias = biased->panel_offset(strip.panel) + biased->fan_in * strip.width;
-      return {c, {job_.weights.parameters + bias, 0}};
+      Destination<S> to = {c, {strip.first_pass ? nullptr : c.data, c.pitch}};
+      adjust(strip, to);
+      return to;
     };
     const auto before_tile = [&](const Strip& strip, Index, Index height, Index depth) {
       lookahead.advance(height * strip.width * depth);
@@ -142,39 +141,47 @@ class TileRunner {
     });
   }
 
-  void dense(const Op& op) {
+  FASTMLP_APART void dense(const Op& op) {
     const Weights<S>& weights = job_.weights;
     const Layer& layer = layer_of(op);
     const S* W = weights.rounding == Rounding::exact ? weights.parameters : weights.rounded;
     const Product<S> product = {operand(op.source), layer.fan_in,     layer.outputs,
                                 weights.rounding,   W + layer.offset, layer.fan_in + 1};
+    const bool only_A = op.Z == none && op.slope == none;
+    const bool rectify = only_A && op.activation == math::Activation::relu;
+    const bool activated = rectify || (only_A && op.activation == math::Activation::identity);
     const int Z = op.Z == none ? op.out : op.Z;
-    const bool linear =
-        op.activation == math::Activation::identity && op.Z == none && op.slope == none;
-    multiply_into(Z, product, &layer, [&](const Strip& strip, Extent extent, auto at) {
-      if (!linear) activate(op.activation, extent, at(Z), at(op.out), at(op.slope));
+    const auto adjust = [&](const Strip& strip, Destination<S>& to) {
+      const Index bias = layer.panel_offset(strip.panel) + layer.fan_in * strip.width;
+      if (strip.first_pass) to.addend = {weights.parameters + bias, 0};
+      to.rectify = rectify && strip.last_pass;
+    };
+    multiply_into(Z, product, adjust, [&](const Strip& strip, Extent extent, auto at) {
+      if (!activated) activate(op.activation, extent, at(Z), at(op.out), at(op.slope));
       if (op.dropout == 0) return;
       const Index sample = job_.samples.dropout_offset + tile_.in_batch + strip.row;
-      drop_units({op.dropout, job_.samples.seed, tile_.step, op.layer}, sample, strip.column,
-                 extent, at(op.out), at(op.slope));
+      drop_units({op.dropout, job_.samples.seed, tile_.step, op.layer}, sample, strip.column, extent,
+                 at(op.out), at(op.slope));
     });
   }
 
-  void dense_backward(const Op& op) {
+  FASTMLP_APART void dense_backward(const Op& op) {
     const Layer& layer = layer_of(op);
-    const Product<S> product = {operand(op.source),
-                                layer.fan_out,
-                                layer.inputs,
-                                job_.weights.rounding,
-                                job_.weights.backward + layer.backward_offset,
-                                layer.fan_out};
-    multiply_into(op.out, product, nullptr, [&](const Strip&, Extent extent, auto at) {
-      if (op.A == none && op.slope == none) return;
+    const Product<S> product = {operand(op.source),    layer.fan_out,
+                                layer.inputs,          job_.weights.rounding,
+                                job_.weights.backward + layer.backward_offset, layer.fan_out};
+    const bool gated = op.slope == none && op.activation == math::Activation::relu;
+    const auto adjust = [&](const Strip& strip, Destination<S>& to) {
+      const Rows<S> A = buffer(op.A, strip.row, strip.column);
+      if (gated && strip.last_pass) to.gate = {A.data, A.pitch};
+    };
+    multiply_into(op.out, product, adjust, [&](const Strip&, Extent extent, auto at) {
+      if (gated || (op.A == none && op.slope == none)) return;
       chain(op.activation, extent, at(op.out), at(op.A), at(op.slope), at(op.out));
     });
   }
 
-  void weight_gradient(const Op& op, bool afresh, Updater<S>* updater) {
+  FASTMLP_APART void weight_gradient(const Op& op, bool afresh, Updater<S>* updater) {
     const Layer& layer = layer_of(op);
     const Product<S> product = {.A = operand(op.A).transposed(),
                                 .depth = tile_.rows,

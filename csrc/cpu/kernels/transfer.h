@@ -91,7 +91,7 @@ bool rows_in_domain(const Transfer<S>& transfer, math::Domain domain) {
 
 // Returns whether every value was in the domain.
 template <class S>
-bool load_rows(const Transfer<S>& transfer, const Index* rows, math::Domain domain) {
+FASTMLP_APART bool load_rows(const Transfer<S>& transfer, const Index* rows, math::Domain domain) {
   const Array& array = transfer.array;
   if (array.dtype == dtype_of<S> && !array.swapped && transfer.scaling == nullptr &&
       (array.col_stride == sizeof(S) || transfer.width == 1)) {
@@ -113,7 +113,7 @@ FASTMLP_INLINE void set_unit_row(S* row, Index width, Index column, S value) {
 }
 
 template <class S>
-bool load_labels(const Transfer<S>& transfer, const Index* rows) {
+FASTMLP_APART bool load_labels(const Transfer<S>& transfer, const Index* rows) {
   return with_dtype(transfer.array.dtype, [&](auto tag) {
     using Element = typename decltype(tag)::Type;
     const auto [array, count, width, buffer, scaling] = transfer;
@@ -131,7 +131,7 @@ bool load_labels(const Transfer<S>& transfer, const Index* rows) {
 
 // The array's row 0 takes the buffer's row 0.
 template <class S>
-void store_rows(const Transfer<S>& transfer) {
+FASTMLP_APART void store_rows(const Transfer<S>& transfer) {
   const auto [array, count, width, buffer, scaling] = transfer;
   const Index stride = array.col_stride / Index{sizeof(S)};
   for (Index i = 0; i < count; ++i) {

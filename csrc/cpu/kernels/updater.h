@@ -46,14 +46,14 @@ class Updater {
  public:
   Updater(const Weights<S>& weights, const math::UpdateRule& rule, const math::StepScalars& scalars,
           double clip)
-      : weights_(weights), rule_(rule), scalars_(scalars), clip_(clip) {}
+      : weights_(weights), method_(rule.method), penalised_(scalars.l2 != 0), update_(rule, scalars, clip, false) {}
 
   // `gradient` holds the summed gradient of those rows of the panel, and nothing between them.
   void update_weights(const Layer& layer, Index panel, Range rows, const S* gradient) {
     const Index width = layer.outputs.width(panel);
     const Index offset = layer.panel_offset(panel) + rows.begin * width,
                 count = rows.size() * width;
-    if (scalars_.l2 != 0) squares_ += sum_of_squares(weights_.parameters + offset, count);
+    if (penalised_) squares_ += sum_of_squares(weights_.parameters + offset, count);
     apply(offset, count, gradient, false);
     publish_rows(weights_, layer, panel, rows, true, &layer != weights_.layers);
   }
@@ -65,7 +65,7 @@ class Updater {
 
   // Asks for the state of `count` parameters, so that it arrives while their gradient is computed.
   FASTMLP_INLINE void prefetch(Index offset, Index count) const {
-    const int moments = math::moment_count(rule_.method);
+    const int moments = math::moment_count(method_);
     for (Index i = offset; i < offset + count; i += cache_line / sizeof(S)) {
       __builtin_prefetch(weights_.parameters + i, 1, 2);
       if (moments > 0) __builtin_prefetch(weights_.first_moment + i, 1, 2);
@@ -83,11 +83,12 @@ class Updater {
   [[nodiscard]] bool diverged() const { return any(refused_ != 0); }
 
  private:
-  void apply(Index offset, Index count, const S* gradient, bool is_bias) {
-    math::with_method(rule_.method, [&](auto tag) {
+  FASTMLP_APART void apply(Index offset, Index count, const S* gradient, bool is_bias) {
+    math::with_method(method_, [&](auto tag) {
       constexpr math::Method method = decltype(tag)::value;
       constexpr int moments = math::moment_count(method);
-      const math::Update<V> update(rule_, scalars_, clip_, is_bias);
+      math::Update<V> update = update_;
+ if (is_bias) update.l2 = V{};
       S* parameters = weights_.parameters + offset;
       S* firsts = moments > 0 ? weights_.first_moment + offset : nullptr;
       S* seconds = moments > 1 ? weights_.second_moment + offset : nullptr;
@@ -108,9 +109,10 @@ class Updater {
   }
 
   const Weights<S>& weights_;
-  const math::UpdateRule& rule_;
-  const math::StepScalars& scalars_;
-  double clip_, squares_ = 0;
+  math::Method method_;
+ bool penalised_;
+ math::Update<V> update_;
+ double squares_ = 0;
   V refused_{};
 };
 

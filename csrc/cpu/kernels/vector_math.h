@@ -203,7 +203,7 @@ class VectorMath {
     return result;
   }
 
-  static __attribute__((noinline)) V huge_sine(V x, V result, int quarter_turns) {
+  static FASTMLP_APART V huge_sine(V x, V result, int quarter_turns) {
     for (Index i = 0; i < lanes<S>; ++i) {
       if (x[i] >= -C::sin_limit && x[i] <= C::sin_limit) continue;
       result[i] = quarter_turns == 0 ? __builtin_sin(x[i]) : __builtin_cos(x[i]);

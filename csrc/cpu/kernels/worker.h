@@ -130,6 +130,9 @@ class Worker {
 
   void look_ahead(const Tile& tile) {
     const Index count = locate(tile, next_rows_);
+    for (std::size_t a = 1; job_.batching.shuffle && a < job_.samples.arrays.size(); ++a) {
+      for (Index i = 0; i < count; ++i) __builtin_prefetch(job_.arrays[a].at(next_rows_[i], 0), 0, 2);
+    }
     runner_.lookahead.start(job_.arrays[0], next_rows_, count, count * job_.schedule.multiply_adds);
   }
 
