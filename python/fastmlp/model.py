@@ -17,6 +17,7 @@ from fastmlp.architecture import Architecture
 from fastmlp.recipes import Layout, Recipes
 from fastmlp.scaling import Standardizer
 
+MAX_SEED = 2**32 - 1
 PRECISIONS = ("float32", "float64", "bfloat16")
 
 

@@ -19,13 +19,11 @@ from fastmlp.errors import BadValuesError
 from fastmlp.history import History
 from fastmlp.initializers import initial_parameters
 from fastmlp.manual import Cache, Gradients
-from fastmlp.model import Model, checked_precision
+from fastmlp.model import MAX_SEED, Model, checked_precision
 from fastmlp.optimizers import Adam, Optimizer
 from fastmlp.preparation import prepare
 from fastmlp.snapshot import Snapshot
 from fastmlp.views import Parameters
-
-MAX_SEED = 2**32 - 1
 
 
 class Network:
