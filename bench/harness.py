@@ -60,8 +60,8 @@ def race(
     if warm_up:
         for name, work in works.items():
             wait_until_idle()
-            work()
-            calls[name] = calls_in(seconds, work)
+            if elapsed(work) < 10 * seconds:
+                calls[name] = calls_in(seconds, work)
     turns: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(rounds):
         for name, work in works.items():
@@ -70,6 +70,15 @@ def race(
                 work()  # wakes its threads and refills the caches
             turns[name].append(elapsed(work, calls[name]))
     return {name: statistics.median(each) for name, each in turns.items()}
+
+
+def fastest_variants(times: Times) -> dict[str, float]:
+    """Keep the best of the times named "peer: one way" and "peer: another", as "peer"."""
+    best: dict[str, float] = {}
+    for name, seconds in times.items():
+        peer = name.partition(":")[0]
+        best[peer] = min(seconds, best.get(peer, seconds))
+    return best
 
 
 def speedup(times: Times) -> float | None:
