@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmlp import arguments, backends, manual, training, weighting
+from fastmlp import arguments, backends, fitting, manual, training, weighting
 from fastmlp.architecture import Architecture
 from fastmlp.arrays import empty_beside
 from fastmlp.boundary import Boundary
@@ -21,7 +21,7 @@ from fastmlp.initializers import initial_parameters
 from fastmlp.manual import Cache, Gradients
 from fastmlp.model import MAX_SEED, Model, checked_precision
 from fastmlp.optimizers import Adam, Optimizer
-from fastmlp.preparation import prepare
+from fastmlp.preparation import Given
 from fastmlp.snapshot import Snapshot
 from fastmlp.views import Parameters
 
@@ -102,6 +102,7 @@ class Network:
         patience: int | None = None,
         callback: training.Callback | None = None,
         progress: bool | None = None,
+        comm: Any = None,
     ) -> History:
         """Train, continuing from any earlier training.
 
@@ -124,20 +125,15 @@ class Network:
             Receives the history after each epoch, and stops the fit by returning True.
         progress : bool, optional
             By default a bar shows on a terminal or in a notebook, once a fit has run for a moment.
+        comm : mpi4py communicator, optional
+            Every rank calls `fit` on its own shard, and all end with the same model. They start
+            from rank 0's state, and `batch_size` counts the samples of all ranks together.
         """
         options = training.Options(epochs, batch_size, shuffle, patience, callback, progress)
-        options.check(validation is not None)
-        model, boundary = self._model, self._boundary
-        with model.lock:
-            data, held, scaling = prepare(
-                boundary, X, y, sample_weight, class_weight, validation, self._lacks_scaling()
-            )
-            if scaling is not None:
-                model.set_scaling(scaling)
-            boundary.feature_names = boundary.feature_names or boundary.names_of(X)
-            boundary.flat_output = data.y.ndim == 1 and not data.labels
-            steps = training.Steps(boundary, data, options)
-            return training.train(steps, held, options, lambda: self._optimizer)
+        given = Given(X, y, sample_weight, class_weight, validation)
+        return fitting.fit(
+            self._boundary, given, options, self._standardize, lambda: self._optimizer, comm
+        )
 
     def predict(self, X: Any) -> Any:
         """A[L], (m, n[L]), in the units of y; (m,) after a fit on a flat y with one output.

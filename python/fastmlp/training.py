@@ -18,6 +18,7 @@ from fastmlp.errors import BadValuesError, raise_divergence
 from fastmlp.history import History
 from fastmlp.optimizers import Optimizer
 from fastmlp.progress import Progress
+from fastmlp.ranks import Ranks
 
 Callback = Callable[[History], object]
 
@@ -66,9 +67,9 @@ class Pace:
 class Steps:
     """Runs the batches of a training set, in order, epoch after epoch."""
 
-    def __init__(self, boundary: Boundary, data: Dataset, options: Options) -> None:
-        self.boundary, self.data = boundary, data
-        self.samples = len(data)
+    def __init__(self, boundary: Boundary, data: Dataset, options: Options, ranks: Ranks) -> None:
+        self.boundary, self.data, self.ranks = boundary, data, ranks
+        self.samples: int = ranks.total(len(data))
         self.batch_size = min(int(options.batch_size or self.samples), self.samples)
         self.per_epoch = -(-self.samples // self.batch_size)
         self.shuffle = bool(options.shuffle) and self.per_epoch > 1
@@ -76,11 +77,7 @@ class Steps:
     def run(self, optimizer: Optimizer, first: int, count: int) -> NDArray[Any]:
         """Take `count` steps, from batch `first` of an epoch. Returns each batch's summed loss."""
         model, data = self.boundary.model, self.data
-        scale = np.full(count, 1 / self.batch_size)
-        last_size = self.samples - (self.per_epoch - 1) * self.batch_size
-        scale[self.per_epoch - 1 - first :: self.per_epoch] = 1 / last_size
-        step = model.engine.step
-        scalars = optimizer.table(scale, step, step - model.moments_start)
+        scalars = self.scalars(optimizer, first, count)
         reports = np.empty((count, 2))
         batches = self.batch_size, first, self.shuffle
         try:
@@ -91,8 +88,18 @@ class Steps:
             raise self.boundary.explain(fault, data) from None
         return reports[:, 0]
 
+    def scalars(self, optimizer: Optimizer, first: int, count: int) -> NDArray[np.float64]:
+        """The update kernel's scalars for those steps, a row each."""
+        model = self.boundary.model
+        scale = np.full(count, 1 / self.batch_size)
+        last_size = self.samples - (self.per_epoch - 1) * self.batch_size
+        scale[self.per_epoch - 1 - first :: self.per_epoch] = 1 / last_size
+        step = model.engine.step
+        return optimizer.table(scale, step, step - model.moments_start)
+
     def mean_loss(self, data: Dataset) -> float:
-        return self.boundary.run("evaluate", data) / len(data)
+        loss, count = self.ranks.total(np.array([self.boundary.run("evaluate", data), len(data)]))
+        return float(loss / count)
 
 
 def train(
@@ -103,12 +110,14 @@ def train(
     history, pace = History(), Pace(model.net.parameter_count, steps.batch_size)
     watcher = _Watcher(steps, validation, options, history)
     total, done, loss_so_far = int(options.epochs) * per_epoch, 0, 0.0
-    with closing(Progress(options.progress, options.epochs)) as progress:
+    wanted = options.progress if steps.ranks.rank == 0 else False
+    with closing(Progress(wanted, options.epochs)) as progress:
         while done < total:
             first = done % per_epoch
             count = min(pace.steps, per_epoch - first if watcher.active else total - done)
             started = time.perf_counter()
             losses = steps.run(optimizer(), first, count)
+            count = len(losses)  # among ranks, rank 0 sets the pace
             pace.record(count, time.perf_counter() - started)
             done += count
 
@@ -138,7 +147,9 @@ class _Watcher:
         self._model = steps.boundary.model
         self._best: NDArray[Any] | None = None
         self._best_loss, self._epochs_since_best = math.inf, 0
-        self.active = validation is not None or options.callback is not None
+        self.active = any(
+            steps.ranks.gather(validation is not None or options.callback is not None)
+        )
 
     def end_epoch(self) -> bool:
         """Returns whether to stop."""
@@ -152,7 +163,7 @@ class _Watcher:
             if patience is not None and loss < self._best_loss:
                 self._best, self._best_loss, self._epochs_since_best = self._model.read(), loss, 0
         asked = callback is not None and bool(callback(self._history))
-        return asked or self._epochs_since_best == patience
+        return any(self._steps.ranks.gather(asked)) or self._epochs_since_best == patience
 
     def restore_best(self) -> None:
         if self._best is not None and self._epochs_since_best:

@@ -13,6 +13,7 @@ from fastmlp.architecture import Architecture
 from fastmlp.arrays import host_chunks
 from fastmlp.boundary import Dataset, host_array
 from fastmlp.diagnosis import require_valid
+from fastmlp.ranks import ALONE, Ranks
 
 ClassWeight = Mapping[int, float] | Literal["balanced"] | None
 Weights = NDArray[np.float64]
@@ -25,14 +26,18 @@ def checked_weights(sample_weight: Any, count: int, name: str = "sample_weight")
 
 
 def with_mean_one(
-    weights: Weights, dtype: np.dtype[Any], rows: NDArray[np.int64] | None = None
+    weights: Weights,
+    dtype: np.dtype[Any],
+    rows: NDArray[np.int64] | None = None,
+    ranks: Ranks = ALONE,
 ) -> NDArray[Any]:
-    """`weights`, scaled so that those of `rows` (None: all) have mean 1."""
+    """`weights`, scaled so that those of `rows` (None: all) have mean 1 over all the ranks."""
     used = weights if rows is None else weights[rows]
-    largest = used.max()
+    largest = max(ranks.gather(used.max(initial=0)))
     if largest == 0:
         raise ValueError("the weights from sample_weight and class_weight are all zero")
-    scaled: NDArray[Any] = weights / largest / (used / largest).mean()  # so no sum overflows
+    mean = ranks.total((used / largest).sum()) / ranks.total(len(used))  # so no sum overflows
+    scaled: NDArray[Any] = weights / largest / mean
     return scaled.astype(dtype, copy=False)
 
 
@@ -44,7 +49,7 @@ def class_count(net: Architecture) -> int:
 
 
 def classes_of(data: Dataset) -> NDArray[np.int32]:
-    """Each sample's class, from targets that have been checked. A soft label gives its likeliest."""
+    """Each sample's class, from checked targets. A soft label gives its likeliest."""
     classes = np.empty(len(data.y), np.int32)
     for start, chunk in host_chunks(data.y[:, None] if data.y.ndim == 1 else data.y):
         if chunk.shape[1] > 1:
@@ -59,12 +64,13 @@ def weight_of_each_class(class_weight: ClassWeight, totals: NDArray[Any]) -> Wei
     """`totals` is the summed sample weight of each class in the training set."""
     if not len(totals):
         raise ValueError("class_weight needs a softmax output, or one sigmoid output and log loss")
+    weights = np.ones(len(totals))
     if not isinstance(class_weight, Mapping):
         arguments.choice("class_weight, unless it is a dict,", class_weight, ("balanced",))
         present = totals > 0
         share = totals.sum() / max(present.sum(), 1)
-        return np.divide(share, totals, out=np.ones(len(totals)), where=present)
-    weights = np.ones(len(totals))
+        np.divide(share, totals, out=weights, where=present)
+        return weights
     for label, weight in class_weight.items():
         if label not in range(len(totals)):
             raise ValueError(
