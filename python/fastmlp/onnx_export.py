@@ -51,14 +51,16 @@ def _erf_cdf(op: Graph, Z: str) -> str:
 
 
 def _integrated_cdf(op: Graph, Z: str) -> str:
-    """1/2 plus the integral of the normal density from 0 to z, by Gauss-Legendre quadrature."""
+    """From the normal density's integral beyond |z|, by Gauss-Legendre quadrature."""
     points, weights = np.polynomial.legendre.leggauss(QUADRATURE_POINTS)
-    z = op("Clip", Z, -NORMAL_TAIL, NORMAL_TAIL)
-    squares = op("Unsqueeze", op("Mul", z, z), op.constant([2], np.int64))
-    densities = op("Exp", op("Mul", squares, -(((points + 1) / 2) ** 2) / 2))
+    start = op("Min", op("Abs", Z), NORMAL_TAIL)
+    shares = (points + 1) / 2
+    starts = op("Unsqueeze", start, op.constant([2], np.int64))
+    t = op("Add", op("Mul", starts, 1 - shares), NORMAL_TAIL * shares)
+    densities = op("Exp", op("Mul", op("Mul", t, t), -0.5))
     mean_density = op("MatMul", densities, weights / 2 / math.sqrt(2 * math.pi))
-    cdf = op("Add", op("Mul", z, mean_density), 0.5)
-    return op("Where", op("Less", Z, -NORMAL_TAIL), 0, cdf)
+    tail = op("Mul", op("Sub", NORMAL_TAIL, start), mean_density)
+    return op("Where", op("Less", Z, 0), tail, op("Sub", 1, tail))
 
 
 def _composed_elu(op: Graph, Z: str, alpha: float) -> str:
