@@ -8,8 +8,8 @@ namespace fastmlp::cuda::fused {
 
 // The lanes form an 8 x 4 grid. A lane's row ignores bit 0 and its column ignores bit 1, so
 // neighbours share their 16-byte loads, which shared memory then serves at twice the rate.
-__device__ __forceinline__ int grid_row() { return lane_id() / 2 % 2 * 4 + lane_id() / 8; }
-__device__ __forceinline__ int grid_col() { return lane_id() / 4 % 2 * 2 + lane_id() % 2; }
+__device__ __forceinline__ int grid_row(unsigned lane) { return lane / 2 % 2 * 4 + lane / 8; }
+__device__ __forceinline__ int grid_col(unsigned lane) { return lane / 4 % 2 * 2 + lane % 2; }
 
 // A 16-byte access wants four registers in a row, which would put each sum in the same bank as its
 // operand and halve the rate of FFMA. The compiler may not drop this addition, so it copies.
@@ -32,8 +32,10 @@ struct FmaTile {
   //   gradient:  row 4 grid_row + i,  column 16 j + 4 grid_col + e
   float sums[M][N][quad];
 
-  __device__ __forceinline__ void forward(const View& A, const View& W, int bias, int depth) {
-    const View a_rows = A.moved(grid_row(), 0), w_rows = W.moved(0, grid_col() * quad_bytes);
+  __device__ __forceinline__ void forward(const View& A, const View& W, int bias, int depth,
+                                          unsigned lane) {
+    const View a_rows = A.moved(grid_row(lane), 0),
+               w_rows = W.moved(0, grid_col(lane) * quad_bytes);
 #pragma unroll fma_unroll
     for (int k = 0; k < depth; k += quad) {
       Quad a[M];
@@ -44,14 +46,16 @@ struct FmaTile {
       }
     }
     for_quads([&](int i, int j) {
-      const auto b = ptx::load<Quad>(on_chip(bias + j * narrow_bytes + grid_col() * quad_bytes));
+      const auto b =
+          ptx::load<Quad>(on_chip(bias + j * narrow_bytes + grid_col(lane) * quad_bytes));
 #pragma unroll
       for (int e = 0; e < quad; ++e) sums[i][j][e] += b.at[e];
     });
   }
 
-  __device__ __forceinline__ void backward(const View& dZ, const View& W, int depth) {
-    const View a_rows = dZ.moved(grid_row(), 0), w_rows = W.moved(grid_col(), 0);
+  __device__ __forceinline__ void backward(const View& dZ, const View& W, int depth,
+                                           unsigned lane) {
+    const View a_rows = dZ.moved(grid_row(lane), 0), w_rows = W.moved(grid_col(lane), 0);
 #pragma unroll fma_unroll
     for (int k = 0; k < depth; k += quad) {
       Quad a[M];
@@ -68,10 +72,11 @@ struct FmaTile {
     }
   }
 
-  __device__ __forceinline__ void add_gradient(const View& A, const View& dZ, int samples) {
+  __device__ __forceinline__ void add_gradient(const View& A, const View& dZ, int samples,
+                                               unsigned lane) {
     static_assert(M == quad);
-    const View a_rows = A.moved(0, grid_row() * quad_bytes);
-    const View b_rows = dZ.moved(0, grid_col() * quad_bytes);
+    const View a_rows = A.moved(0, grid_row(lane) * quad_bytes);
+    const View b_rows = dZ.moved(0, grid_col(lane) * quad_bytes);
     constexpr int unrolled = 8;  // divides every tile
 #pragma unroll 1
     for (int first = 0; first < samples; first += unrolled) {
@@ -83,36 +88,37 @@ struct FmaTile {
     }
   }
 
-  __device__ __forceinline__ void times_relu_slope(const View& A, int width) {
-    for_backward_elements(A, width, [](float& sum, const char* at) {
+  __device__ __forceinline__ void times_relu_slope(const View& A, int width, unsigned lane) {
+    for_backward_elements(A, width, lane, [](float& sum, const char* at) {
       sum *= math::Relu<float>::slope(0, ptx::load<float>(at));
     });
   }
 
   template <bool after_forward>
-  __device__ __forceinline__ void store_exact(const View& out, int width) {
+  __device__ __forceinline__ void store_exact(const View& out, int width, unsigned lane) {
     if constexpr (after_forward) {
-      const View to = out.moved(grid_row(), grid_col() * quad_bytes);
+      const View to = out.moved(grid_row(lane), grid_col(lane) * quad_bytes);
       for_quads([&](int i, int j) {
-        if (j * narrow + grid_col() * quad < width) {
+        if (j * narrow + grid_col(lane) * quad < width) {
           ptx::store(to.at(8 * i, j * narrow_bytes), get(i, j));
         }
       });
     } else {
-      for_backward_elements(out, width, [](float sum, char* at) { ptx::store(at, sum); });
+      for_backward_elements(out, width, lane, [](float sum, char* at) { ptx::store(at, sum); });
     }
   }
 
-  __device__ __forceinline__ void store_gradient(const GradientWindow& to) {
+  __device__ __forceinline__ void store_gradient(const GradientWindow& to, unsigned lane) {
     for_quads([&](int i, int j) {
-      const int row = grid_row() * quad + i, col = j * narrow + grid_col() * quad;
+      const int row = grid_row(lane) * quad + i, col = j * narrow + grid_col(lane) * quad;
       if (row < to.rows && col < to.cols) ptx::store(to.data + (row * to.pitch + col), get(i, j));
     });
   }
 
   // The sums down 16 columns. The halves of the warp read rows that are 4 apart, in other banks.
-  static __device__ __forceinline__ ColumnSum sum_columns(const View& dZ, int samples) {
-    const int column = lane_id() % narrow, half = lane_id() / narrow;
+  static __device__ __forceinline__ ColumnSum sum_columns(const View& dZ, int samples,
+                                                          unsigned lane) {
+    const int column = lane % narrow, half = lane / narrow;
     const View from = dZ.moved(4 * half, column * element_bytes);
     float sum = 0;
 #pragma unroll 2
@@ -138,9 +144,9 @@ struct FmaTile {
   }
 
   template <class Visit>
-  __device__ __forceinline__ void for_backward_elements(const View& field, int width,
+  __device__ __forceinline__ void for_backward_elements(const View& field, int width, unsigned lane,
                                                         Visit&& visit) {
-    const View at = field.moved(grid_row(), grid_col() * element_bytes);
+    const View at = field.moved(grid_row(lane), grid_col(lane) * element_bytes);
     for_quads([&](int i, int j) {
 #pragma unroll
       for (int e = 0; e < quad; ++e) {

@@ -14,12 +14,11 @@ __device__ __forceinline__ void meet(Barrier barrier, const Schedule& p, const P
     ptx::await_copies();
     __syncthreads();
   } else if (barrier == Barrier::group) {
-    p.members == 1 ? __syncwarp() : ptx::sync_warps(place.group + 1, p.members);
+    p.members == 1 ? __syncwarp() : ptx::sync_warps((place.warp & (p.groups - 1)) + 1, p.members);
   }
 }
 
-__device__ __forceinline__ void run_row_step(const Schedule& p, const Step& s, const Place& place,
-                                             double& loss) {
+__device__ __forceinline__ void run_row_step(const Schedule& p, const Step& s, const Place& place) {
   const Share share(p, s, place);
   switch (s.kind) {
     case Kind::load:
@@ -39,8 +38,7 @@ __device__ __forceinline__ void run_row_step(const Schedule& p, const Step& s, c
     case Kind::softmax_backward:
       return softmax_backward_rows(share);
     case Kind::loss:
-      loss += loss_rows(share, place);
-      return;
+      return loss_rows(share, place);
     default:
       share.for_rows(
           [&](int row) { share.write_one_hot(row, s.column, static_cast<float>(s.value)); });
@@ -60,21 +58,23 @@ __device__ __forceinline__ void run_product(const Schedule& p, const Step& s, co
 __device__ __forceinline__ Place take_place(const Schedule& p, const Batch* batch) {
   static_assert(sizeof(Batch) % quad_bytes == 0);
   if (const int at = threadIdx.x * quad_bytes; at < static_cast<int>(sizeof(Batch))) {
-    ptx::store(on_chip(batch_offset + at),
+    ptx::store(shared_memory<char>() + batch_offset + at,
                ptx::load<uint4>(reinterpret_cast<const char*>(batch) + at));
   }
   __syncthreads();
-  // The shuffle tells the compiler that all lanes agree, so they branch as one.
-  const int warp = __shfl_sync(all_lanes, static_cast<int>(threadIdx.x) / warp_size, 0);
+  Place place{};
+  // A shuffle shows the compiler that all lanes agree, and keeps it from working a value out again.
+  place.base =
+      __shfl_sync(all_lanes, static_cast<int>(ptx::shared_address(shared_memory<char>())), 0);
+  place.warp = __shfl_sync(all_lanes, static_cast<int>(threadIdx.x) / warp_size, 0);
+  place.lane = static_cast<int>(threadIdx.x) % warp_size;
   // The first members of the groups are neighbours, and so on different schedulers.
-  const int group = warp % p.groups, row = group * p.group_rows;
-  const Place place{warp,
-                    group,
-                    warp / p.groups,
-                    View{p.records, p.pitch}.moved(row, 0),
-                    static_cast<int>(blockIdx.x) * p.tile_rows + row,
-                    static_cast<int>(staged_batch().count),
-                    0};
+  const int group = place.warp % p.groups;
+  place.member = place.warp / p.groups;
+  place.records = View{place.base + p.records, p.pitch}.moved(group * p.group_rows, 0);
+  place.first = static_cast<int>(blockIdx.x) * p.tile_rows + group * p.group_rows;
+  place.count = static_cast<int>(place.batch().count);
+  if (place.lane == 0) place.loss_of(place.warp) = 0;
   look_ahead(p, place, place.first, 0);
   return place;
 }
@@ -87,31 +87,33 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
   ptx::await_previous_kernel();
   ptx::admit_next_kernel();
   for (int l = 0; l < p.layer_count; ++l) {
-    stage_bias(p.layers[l], buffers.parameters);
-    if (p.layers[l].resident) stage_weights<is_rounded<Block>>(p.layers[l], buffers.parameters);
+    stage_bias(p.layers[l], buffers.parameters, place.base);
+    if (p.layers[l].resident)
+      stage_weights<is_rounded<Block>>(p.layers[l], buffers.parameters, place.base);
   }
   meet(Barrier::block, p, place);
 
   GradientSums<Block, warps, slots> gradients;
-  double loss = 0;
   // A block with no samples still takes one tile, so that its partial sums are zero.
   for (bool is_first = true, is_last = false; !is_last; is_first = false) {
     const int next = place.first + static_cast<int>(gridDim.x) * p.tile_rows;
-    is_last = next - place.group * p.group_rows >= place.count;
+    is_last = (next & -p.tile_rows) >= place.count;
     look_ahead(p, place, next, place.parity ^ 1);
 #pragma unroll 1
     for (int k = 0; k < p.step_count; ++k) {
       const Step& s = p.steps[k];
+      // Or all that any step derives from the lane would be kept in registers throughout.
+      ptx::conceal(place.lane);
       if (s.kind == Kind::forward) {
         run_product<Tile, widest, true>(p, s, place);
       } else if (s.kind == Kind::backward) {
         run_product<Tile, widest, false>(p, s, place);
       } else if (s.kind == Kind::gradient) {
-        if constexpr (slots > 0) gradients.add(p, s, buffers, place.warp, is_first, is_last);
+        if constexpr (slots > 0) gradients.add(p, s, buffers, place, is_first, is_last);
       } else if (s.kind == Kind::stage_weights) {
-        stage_weights<is_rounded<Block>>(p.layers[s.layer], buffers.parameters);
+        stage_weights<is_rounded<Block>>(p.layers[s.layer], buffers.parameters, place.base);
       } else {
-        run_row_step(p, s, place, loss);
+        run_row_step(p, s, place);
       }
       meet(s.then, p, place);
     }
@@ -120,8 +122,11 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
   }
 
   if (buffers.losses == nullptr) return;
-  loss = block_sum(loss);
-  if (threadIdx.x == 0) report_loss(staged_batch(), buffers.losses + blockIdx.x, loss);
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  double loss = 0;
+  for (int warp = 0; warp < warps; ++warp) loss += place.loss_of(warp);
+  report_loss(place.batch(), buffers.losses + blockIdx.x, loss);
 }
 
 template <template <int, int> class Tile, int warps, int slots, Shape widest>

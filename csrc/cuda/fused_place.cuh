@@ -9,24 +9,18 @@ namespace fastmlp::cuda::fused {
 
 using Quad = Chunk<float, quad>;
 
-__device__ __forceinline__ char* on_chip(int offset) { return shared_memory<char>() + offset; }
-
-__device__ __forceinline__ const Batch& staged_batch() {
-  return *reinterpret_cast<const Batch*>(on_chip(batch_offset));
-}
-
-__device__ __forceinline__ int lane_id() { return static_cast<int>(threadIdx.x) % warp_size; }
+__device__ __forceinline__ char* on_chip(int address) { return ptx::shared_pointer(address); }
 
 // A matrix in shared memory. Every pitch is an odd multiple of 16 bytes, so that the same 16 bytes
 // of any 8 neighbouring rows lie in different banks.
 struct View {
-  int offset, pitch;
+  int address, pitch;
 
   [[nodiscard]] __device__ __forceinline__ View moved(int rows, int bytes) const {
-    return {offset + rows * pitch + bytes, pitch};
+    return {address + rows * pitch + bytes, pitch};
   }
   [[nodiscard]] __device__ __forceinline__ char* at(int row, int bytes) const {
-    return on_chip(offset + row * pitch + bytes);
+    return on_chip(address + row * pitch + bytes);
   }
 };
 
@@ -43,12 +37,20 @@ struct ColumnSum {
 };
 
 struct Place {
-  int warp;
-  int group, member;
+  int base;  // the address of shared memory, to which a Schedule's offsets are added
+  int warp, lane;
+  int member;    // of its group
   View records;  // of the group
   int first;     // the group's first sample
   int count;     // of the batch
   int parity;    // of how many tiles this block has finished
+
+  [[nodiscard]] __device__ __forceinline__ double& loss_of(int any_warp) const {
+    return reinterpret_cast<double*>(on_chip(base))[any_warp];
+  }
+  [[nodiscard]] __device__ __forceinline__ const Batch& batch() const {
+    return *reinterpret_cast<const Batch*>(on_chip(base + batch_offset));
+  }
 };
 
 }  // namespace fastmlp::cuda::fused

@@ -26,34 +26,49 @@ __device__ __forceinline__ float& sum_at(Tile& tile, int index) {
 template <class Tile, bool is_forward>
 __device__ __forceinline__ void product(const Schedule& p, const Step& s, const Place& place) {
   constexpr int bytes = Tile::element_bytes;
-  const int row_bits = Tile::rows < p.group_rows ? 1 : 0;
-  const View W{s.weights, s.weights_pitch};
+  const int row_bits = Tile::rows == narrow && p.group_rows > narrow ? 1 : 0;
+  const int lane = place.lane;
+  const View W{place.base + s.weights, s.weights_pitch};
   for (int job = place.member; job < s.jobs; job += p.members) {
     const View records = place.records.moved((job & row_bits) * Tile::rows, 0);
     const int col = (job >> row_bits) * Tile::cols;
-    const int width = ((s.width + quad - 1) & -quad) - col;
+    const auto field = [&](Field start, int element_bytes) {
+      return records.moved(0, start + col * element_bytes);
+    };
     const bool relu = is_forward && s.activation == math::Activation::relu;
+    const bool gated = !is_forward && s.A != none;
     Tile tile{};
     if constexpr (is_forward) {
-      tile.forward(records.moved(0, s.source), W.moved(0, col * bytes), s.bias + col * 4, s.depth);
+      tile.forward(records.moved(0, s.source), W.moved(0, col * bytes),
+                   place.base + s.bias + col * 4, s.depth, lane);
     } else {
-      tile.backward(records.moved(0, s.source), W.moved(col, 0), s.depth);
-      if (s.A != none) tile.times_relu_slope(records.moved(0, s.A + col * bytes), width);
+      tile.backward(records.moved(0, s.source), W.moved(col, 0), s.depth, lane);
     }
+
     if constexpr (is_rounded<Tile>) {
-      const View out = records.moved(0, s.rounded + col * bytes);
-      if (s.rounded != none) {
-        relu ? tile.template store_rounded<true>(out) : tile.template store_rounded<false>(out);
+      if (s.out == none && s.rounded != none) {
+        const View out = field(s.rounded, bytes);
+        if (gated) {
+          tile.store_gated(out, field(s.A, bytes), lane);
+        } else {
+          relu ? tile.template store_rounded<true>(out, lane)
+               : tile.template store_rounded<false>(out, lane);
+        }
       }
     }
     if (s.out == none) continue;
+    const int width = ((s.width + quad - 1) & -quad) - col;
+    if (gated) tile.times_relu_slope(field(s.A, bytes), width, lane);
     if (relu) {
 #pragma unroll
       for (int i = 0; i < sum_count<Tile>; ++i) {
         sum_at(tile, i) = math::Relu<float>::value(sum_at(tile, i));
       }
     }
-    tile.template store_exact<is_forward>(records.moved(0, s.out + col * 4), width);
+    tile.template store_exact<is_forward>(field(s.out, 4), width, lane);
+    if constexpr (is_rounded<Tile>) {
+      if (s.rounded != none) tile.template store_rounded<false>(field(s.rounded, bytes), lane);
+    }
   }
 }
 
@@ -65,21 +80,24 @@ class GradientSums {
  public:
   // The last tile writes the block's partial gradient.
   __device__ __forceinline__ void add(const Schedule& p, const Step& s, const Buffers& buffers,
-                                      int warp, bool is_first, bool is_last) {
+                                      const Place& place, bool is_first, bool is_last) {
+    const int warp = place.warp, lane = place.lane;
     const Layer& layer = p.layers[s.layer];
-    const View A{p.records + s.A, p.pitch}, dZ{p.records + s.source, p.pitch};
+    const View records{place.base + p.records, p.pitch};
+    const View A = records.moved(0, s.A), dZ = records.moved(0, s.source);
     const auto partial = [&] {
       return buffers.gradients + (Index{blockIdx.x} * p.parameter_count + layer.offset);
     };
     const auto add_block = [&](Tile& tile, int block) {
-      const unsigned across = (layer.fan_out + block_side - 1) / block_side;
-      const int row = (block - s.column) / across * block_side;
-      const int col = (block - s.column) % across * block_side;
+      const int down = ((block - s.column) * layer.across_reciprocal) >> 16;
+      const int row = down * block_side;
+      const int col = (block - s.column - down * layer.across) * block_side;
       tile.add_gradient(A.moved(0, row * Tile::element_bytes),
-                        dZ.moved(0, col * Tile::element_bytes), p.tile_rows);
+                        dZ.moved(0, col * Tile::element_bytes), p.tile_rows, lane);
       if (!is_last) return;
       tile.store_gradient({partial() + (row * layer.pitch + col), layer.pitch, layer.fan_in - row,
-                           layer.pitch - col});
+                           layer.pitch - col},
+                          lane);
     };
 
     const int end = s.column + s.jobs;
@@ -92,7 +110,7 @@ class GradientSums {
     for (int block = first_spilled + ((warp - first_spilled) & (warps - 1)); block < end;
          block += warps) {
       const Index spill = Index{blockIdx.x} * p.spilled_blocks + (block - slots * warps);
-      float* const own = buffers.spills + spill * (block_side * block_side) + lane_id() * quad;
+      float* const own = buffers.spills + spill * (block_side * block_side) + lane * quad;
       Tile tile{};
       if (!is_first) unspill(tile, own);
       add_block(tile, block);
@@ -101,9 +119,11 @@ class GradientSums {
 
     // The last warps have the fewest blocks, so they take db.
     for (int col = (warps - 1 - warp) * narrow; col < layer.fan_out; col += warps * narrow) {
-      auto [column, sum] = Tile::sum_columns(dZ.moved(0, col * Tile::element_bytes), p.tile_rows);
+      auto [column, sum] =
+          Tile::sum_columns(dZ.moved(0, col * Tile::element_bytes), p.tile_rows, lane);
       if (column == none || col + column >= layer.fan_out) continue;
-      char* const total = on_chip(layer.bias + (padded(layer.fan_out) + col + column) * 4);
+      char* const total =
+          on_chip(place.base + layer.bias + (padded(layer.fan_out) + col + column) * 4);
       if (!is_first) sum += ptx::load<float>(total);
       ptx::store(total, sum);
       if (is_last) ptx::store(partial() + (layer.fan_in * layer.pitch + col + column), sum);

@@ -19,7 +19,7 @@ struct Share {
 
   __device__ __forceinline__ Share(const Schedule& p, const Step& step, const Place& place)
       : s(step), records(place.records), rows(p.group_rows), lanes(1 << step.lane_bits) {
-    const int thread = place.member * warp_size + lane_id();
+    const int thread = place.member * warp_size + place.lane;
     first_row = thread >> s.lane_bits;
     row_step = (p.members * warp_size) >> s.lane_bits;
     first_col = (thread & (lanes - 1)) * quad;
@@ -56,9 +56,9 @@ struct Share {
     char* const to = records.at(row, s.rounded + col * 2);
     ptx::store(to, to_bfloat16(values));
     if (col + quad < s.width) return;
-#pragma unroll
-    for (int next = quad; next < mma_k; next += quad) {
-      if (col % mma_k + next < mma_k) ptx::store(to + next * 2, uint2{0, 0});
+#pragma unroll 1
+    for (int next = quad; col + next < padded(s.width); next += quad) {
+      ptx::store(to + next * 2, uint2{0, 0});
     }
   }
   __device__ __forceinline__ void write_second(int row, int col, const Quad& values) const {
@@ -85,7 +85,7 @@ struct Share {
 
 __device__ __forceinline__ void activate_rows(const Share& t, const Place& place) {
   const Step& s = t.s;
-  const Batch& batch = staged_batch();
+  const Batch& batch = place.batch();
   const bool drops = s.value > 0;
   const auto dropout =
       drops ? math::Dropout(s.value, batch.seed, batch.step, s.layer + 1) : math::Dropout();
@@ -163,11 +163,10 @@ __device__ __forceinline__ void softmax_backward_rows(const Share& t) {
   });
 }
 
-// Returns this thread's part of the weighted loss. Rows past the batch's end weigh nothing, so
-// their gradients are zero.
-__device__ __forceinline__ double loss_rows(const Share& t, const Place& place) {
+// Rows past the batch's end weigh nothing, so their gradients are zero.
+__device__ __forceinline__ void loss_rows(const Share& t, const Place& place) {
   const Step& s = t.s;
-  double losses = 0;
+  float losses = 0;
   math::with_loss<float>(s.loss, [&](auto f) {
     t.for_rows([&](int row) {
       float weight = s.weight != none ? ptx::load<float>(t.records.at(row, s.weight)) : 1;
@@ -188,7 +187,8 @@ __device__ __forceinline__ double loss_rows(const Share& t, const Place& place) 
       losses += math::gated(sum, weight);
     });
   });
-  return losses;
+  losses = lane_sum(losses, warp_size);
+  if (place.lane == 0) place.loss_of(place.warp) += losses;
 }
 
 }  // namespace fastmlp::cuda::fused

@@ -40,6 +40,8 @@ void describe_layers(Schedule& p, const Layout& layout, int element_bytes) {
     layer.weights_pitch =
         static_cast<std::int16_t>(pitch_for(padded(layer.fan_out) * element_bytes));
     layer.lane_bits = lane_bits_for(padded(layer.fan_out), 1);
+    layer.across = static_cast<std::uint8_t>(ceil_div(layer.fan_out, block_side));
+    layer.across_reciprocal = static_cast<int>(ceil_div(1 << 16, layer.across));
     layer.resident = true;
   }
 }
@@ -150,7 +152,7 @@ std::optional<Schedule> make_schedule(const PassSource& source, const Lowered& l
     if (is_product(s)) {
       const Layer& layer = p.layers[s.layer];
       const int terms = s.kind == Kind::forward ? layer.fan_in : layer.fan_out;
-      s.depth = static_cast<std::int16_t>(round_up(terms, rounds ? mma_k : quad));
+      s.depth = static_cast<std::int16_t>(rounds ? padded(terms) : round_up(terms, quad));
       s.weights = layer.weights;
       s.weights_pitch = layer.weights_pitch;
       s.bias = layer.bias;

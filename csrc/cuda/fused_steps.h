@@ -13,14 +13,14 @@
 namespace fastmlp::cuda::fused {
 
 // A Schedule is the kernel's argument, which may have 4 KB.
-inline constexpr int max_steps = 60, max_layers = 16, max_scalings = 3;
+inline constexpr int max_steps = 58, max_layers = 16, max_scalings = 3;
 
 inline constexpr int quad = 4;  // floats in one 16-byte access
 inline constexpr int quad_bytes = 16;
 // A warp takes products in multiples of 16 x 16, and sums dW in blocks of 32 x 32.
 inline constexpr int narrow = 16, block_side = 32;
 
-// Shared memory starts with room for `block_sum`, and then the Batch.
+// Shared memory starts with the loss of each warp, and then the Batch.
 inline constexpr int batch_offset = 128;
 // A record starts with the rows that its sample reads, in this tile and in the next.
 inline constexpr int record_header_bytes = 2 * sizeof(Index);
@@ -55,7 +55,7 @@ enum class Barrier : std::uint8_t { none, group, block };
 enum class Shape : std::uint8_t { small, square, wide };  // 16 x 16, 32 x 32, 32 x 64
 
 // A byte offset within a record, or `none`. Products read bfloat16 fields in a bfloat16 network.
-// All other fields are float32. Padding is zero, up to a whole step of a product.
+// All other fields are float32. Padding is zero: up to `padded` in bfloat16, or else to a quad.
 using Field = std::int16_t;
 
 struct Step {
@@ -83,9 +83,11 @@ struct Step {
 struct Layer {
   int offset = 0;  // as in LayerLayout
   int weights = 0, bias = 0;
+  int across_reciprocal = 0;  // 2 ** 16 / across, rounded up
   std::int16_t fan_in = 0, fan_out = 0, pitch = 0, weights_pitch = 0;
   std::uint8_t lane_bits = 0;
-  bool resident = false;  // or else a step stages it before each use
+  std::uint8_t across = 0;  // blocks in a row of dW
+  bool resident = false;    // or else a step stages it before each use
 };
 
 struct Schedule {

@@ -8,14 +8,10 @@
 
 namespace fastmlp::cuda::fused {
 
-#ifndef FUSED_UNROLL
-#define FUSED_UNROLL 2
-#endif
 // ldmatrix and stmatrix move a 16 x 16 square as four quarters. The address that this lane gives,
 // for the quarters in the order down and then across, or else across and then down.
 template <bool down_first = true>
-__device__ __forceinline__ View lane_row(const View& square) {
-  const int lane = lane_id();
+__device__ __forceinline__ View lane_row(const View& square, unsigned lane) {
   const int down = down_first ? lane / 8 % 2 : lane / 16;
   const int across = down_first ? lane / 16 : lane / 8 % 2;
   return square.moved(down * 8 + lane % 8, across * quad_bytes);
@@ -30,26 +26,29 @@ struct TensorTile {
 
   float sums[M][2 * N][4];
 
-  __device__ __forceinline__ void forward(const View& A, const View& W, int bias, int depth) {
-    for_pairs([&](int, int col, float& low, float& high) {
+  __device__ __forceinline__ void forward(const View& A, const View& W, int bias, int depth,
+                                          unsigned lane) {
+    for_pairs(lane, [&](int, int col, float& low, float& high) {
       const auto b = ptx::load<float2>(on_chip(bias + col * 4));
       low = b.x;
       high = b.y;
     });
-    multiply<false, true>(A, W, depth);
+    multiply<false, true>(A, W, depth, lane);
   }
 
-  __device__ __forceinline__ void backward(const View& dZ, const View& W, int depth) {
-    multiply<false, false>(dZ, W, depth);
+  __device__ __forceinline__ void backward(const View& dZ, const View& W, int depth,
+                                           unsigned lane) {
+    multiply<false, false>(dZ, W, depth, lane);
   }
 
-  __device__ __forceinline__ void add_gradient(const View& A, const View& dZ, int samples) {
-    multiply<true, true>(A, dZ, samples);
+  __device__ __forceinline__ void add_gradient(const View& A, const View& dZ, int samples,
+                                               unsigned lane) {
+    multiply<true, true>(A, dZ, samples, lane);
   }
 
   // Rounding keeps A's sign, which is all that relu's slope needs.
-  __device__ __forceinline__ void times_relu_slope(const View& A, int /*width*/) {
-    const View from = lane_row(A);
+  __device__ __forceinline__ void times_relu_slope(const View& A, int /*width*/, unsigned lane) {
+    const View from = lane_row(A, lane);
     for_squares([&](int i, int j) {
       std::uint32_t a[4];
       ptx::load_matrices(a, from.at(i * narrow, j * square_bytes));
@@ -63,28 +62,39 @@ struct TensorTile {
   }
 
   template <bool relu>
-  __device__ __forceinline__ void store_rounded(const View& out) {
-    const View to = lane_row(out);
+  __device__ __forceinline__ void store_rounded(const View& out, unsigned lane) {
+    const View to = lane_row(out, lane);
     for_squares([&](int i, int j) {
       std::uint32_t packed[4];
+      pack<relu>(packed, i, j);
+      ptx::store_matrices(to.at(i * narrow, j * square_bytes), packed);
+    });
+  }
+
+  // times_relu_slope and store_rounded, as a mask on each pair. `out` may be `A`.
+  __device__ __forceinline__ void store_gated(const View& out, const View& A, unsigned lane) {
+    const View to = lane_row(out, lane), from = lane_row(A, lane);
+    std::uint32_t a[M][N][4];
+    for_squares(
+        [&](int i, int j) { ptx::load_matrices(a[i][j], from.at(i * narrow, j * square_bytes)); });
+    for_squares([&](int i, int j) {
+      std::uint32_t packed[4];
+      pack<false>(packed, i, j);
 #pragma unroll
-      for (int q = 0; q < 4; ++q) {
-        const float* pair = quarter(i, j, q);
-        packed[q] = relu ? ptx::pack_bf16_relu(pair[0], pair[1]) : ptx::pack_bf16(pair[0], pair[1]);
-      }
+      for (int q = 0; q < 4; ++q) packed[q] &= ptx::positive_halves(a[i][j][q]);
       ptx::store_matrices(to.at(i * narrow, j * square_bytes), packed);
     });
   }
 
   template <bool /*after_forward*/>
-  __device__ __forceinline__ void store_exact(const View& out, int width) {
-    for_pairs([&](int row, int col, float low, float high) {
+  __device__ __forceinline__ void store_exact(const View& out, int width, unsigned lane) {
+    for_pairs(lane, [&](int row, int col, float low, float high) {
       if (col < width) ptx::store(out.at(row, col * 4), float2{low, high});
     });
   }
 
-  __device__ __forceinline__ void store_gradient(const GradientWindow& to) {
-    for_pairs([&](int row, int col, float low, float high) {
+  __device__ __forceinline__ void store_gradient(const GradientWindow& to, unsigned lane) {
+    for_pairs(lane, [&](int row, int col, float low, float high) {
       if (row < to.rows && col < to.cols) {
         ptx::store(to.data + (row * to.pitch + col), float2{low, high});
       }
@@ -92,9 +102,10 @@ struct TensorTile {
   }
 
   // The sums down 16 columns, as a product with ones.
-  static __device__ __forceinline__ ColumnSum sum_columns(const View& dZ, int samples) {
+  static __device__ __forceinline__ ColumnSum sum_columns(const View& dZ, int samples,
+                                                          unsigned lane) {
     constexpr std::uint32_t ones = 0x3F803F80U;
-    const View from = lane_row<false>(dZ);
+    const View from = lane_row<false>(dZ, lane);
     float c[4] = {};
 #pragma unroll 4
     for (int k = 0; k < samples; k += mma_k) {
@@ -102,7 +113,6 @@ struct TensorTile {
       ptx::load_matrices<true>(a, from.at(k, 0));
       ptx::mma_bf16(c, a, ones, ones);
     }
-    const int lane = lane_id();
     const int element = lane % 2 * 2;
     return {lane % 4 < 2 ? lanes::of_c(lane, element).row : none, element == 0 ? c[0] : c[2]};
   }
@@ -112,6 +122,15 @@ struct TensorTile {
     return &sums[i][2 * j + q / 2][q % 2 * 2];
   }
 
+  template <bool relu>
+  __device__ __forceinline__ void pack(std::uint32_t (&to)[4], int i, int j) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      const float* pair = quarter(i, j, q);
+      to[q] = relu ? ptx::pack_bf16_relu(pair[0], pair[1]) : ptx::pack_bf16(pair[0], pair[1]);
+    }
+  }
+
   template <class Visit>
   __device__ __forceinline__ void for_squares(Visit&& visit) {
 #pragma unroll
@@ -119,11 +138,11 @@ struct TensorTile {
   }
 
   template <class Visit>
-  __device__ __forceinline__ void for_pairs(Visit&& visit) {
+  __device__ __forceinline__ void for_pairs(unsigned lane, Visit&& visit) {
     for_squares([&](int i, int j) {
 #pragma unroll
       for (int q = 0; q < 4; ++q) {
-        const lanes::Cell cell = lanes::of_a(lane_id(), 2 * q);
+        const lanes::Cell cell = lanes::of_a(lane, 2 * q);
         visit(i * narrow + cell.row, j * narrow + cell.col, quarter(i, j, q)[0],
               quarter(i, j, q)[1]);
       }
@@ -138,10 +157,11 @@ struct TensorTile {
         to, k_down ? from.at(k, i * square_bytes) : from.at(i * narrow, k * element_bytes));
   }
 
-  template <bool a_down, bool b_down>
-  __device__ __forceinline__ void multiply(const View& A, const View& B, int depth) {
-    const View a_rows = lane_row<!a_down>(A), b_rows = lane_row<b_down>(B);
-    const auto step = [&](int k) {
+  // Adds `terms` terms, and moves the views past them.
+  template <int terms, bool a_down, bool b_down>
+  __device__ __forceinline__ void add_terms(View& a_rows, View& b_rows) {
+#pragma unroll
+    for (int k = 0; k < terms; k += mma_k) {
       std::uint32_t a[M][4], b[N][4];
 #pragma unroll
       for (int i = 0; i < M; ++i) load_square<a_down>(a[i], a_rows, i, k);
@@ -151,15 +171,25 @@ struct TensorTile {
         ptx::mma_bf16(sums[i][2 * j], a[i], b[j][0], b[j][1]);
         ptx::mma_bf16(sums[i][2 * j + 1], a[i], b[j][2], b[j][3]);
       });
-    };
-    int k = 0;
-#pragma unroll 1
-    for (; k + FUSED_UNROLL * mma_k <= depth; k += FUSED_UNROLL * mma_k) {
-#pragma unroll
-      for (int u = 0; u < FUSED_UNROLL; ++u) step(k + u * mma_k);
+    }
+    a_rows = a_down ? a_rows.moved(terms, 0) : a_rows.moved(0, terms * element_bytes);
+    b_rows = b_down ? b_rows.moved(terms, 0) : b_rows.moved(0, terms * element_bytes);
+  }
+
+  // `depth` is 16 or a multiple of 32. The first terms stand outside the loop, so that the first
+  // mma can read the bias, or zero, with no copy into the sums.
+  template <bool a_down, bool b_down>
+  __device__ __forceinline__ void multiply(const View& A, const View& B, int depth, unsigned lane) {
+    View a_rows = lane_row<!a_down>(A, lane), b_rows = lane_row<b_down>(B, lane);
+    if (depth % 64 == 0) {
+      add_terms<64, a_down, b_down>(a_rows, b_rows);
+    } else if (depth == 16) {
+      return add_terms<16, a_down, b_down>(a_rows, b_rows);
+    } else {
+      add_terms<32, a_down, b_down>(a_rows, b_rows);
     }
 #pragma unroll 1
-    for (; k < depth; k += mma_k) step(k);
+    for (; depth > 64; depth -= 64) add_terms<64, a_down, b_down>(a_rows, b_rows);
   }
 };
 

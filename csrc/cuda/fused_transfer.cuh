@@ -14,8 +14,8 @@ __device__ __forceinline__ char* source_row_of(const View& records, int row, int
   return records.at(row, parity * static_cast<int>(sizeof(Index)));
 }
 
-__device__ __forceinline__ bool is_in_order(int array) {
-  return ((staged_batch().in_order >> array) & 1) != 0;
+__device__ __forceinline__ bool is_in_order(const Place& place, int array) {
+  return ((place.batch().in_order >> array) & 1) != 0;
 }
 
 // Works out which rows a group will read for the samples from `first` on, and starts them on
@@ -23,14 +23,14 @@ __device__ __forceinline__ bool is_in_order(int array) {
 __device__ __forceinline__ void look_ahead(const Schedule& p, const Place& place, int first,
                                            int parity) {
   constexpr int line_bytes = 128;
-  const int sample = first + lane_id();
-  if (place.member != p.members - 1 || lane_id() >= p.group_rows || sample >= place.count) return;
-  const Index source_row = staged_batch().source_row(sample);
-  ptx::store(source_row_of(place.records, lane_id(), parity), source_row);
+  const int sample = first + place.lane;
+  if (place.member != p.members - 1 || place.lane >= p.group_rows || sample >= place.count) return;
+  const Index source_row = place.batch().source_row(sample);
+  ptx::store(source_row_of(place.records, place.lane, parity), source_row);
   for (int k = 0; k < p.load_count; ++k) {
     const Step& s = p.steps[k];  // a load, or the check of one
-    const Array& array = staged_batch().arrays[s.array];
-    const char* const from = array.at(is_in_order(s.array) ? sample : source_row, s.column);
+    const Array& array = place.batch().arrays[s.array];
+    const char* const from = array.at(is_in_order(place, s.array) ? sample : source_row, s.column);
     const bool is_run = s.kind == Kind::load && array.col_stride > 0 && array.col_stride <= 8;
     const int last = is_run ? (s.width - 1) * static_cast<int>(array.col_stride) : 0;
 #pragma unroll 1
@@ -48,8 +48,8 @@ struct Gather {
   bool in_order;
 
   __device__ __forceinline__ Gather(const Step& s, const Place& where)
-      : place(where), in_order(is_in_order(s.array)) {
-    const Array& array = staged_batch().arrays[s.array];
+      : place(where), in_order(is_in_order(place, s.array)) {
+    const Array& array = place.batch().arrays[s.array];
     data = array.at(0, s.column);
     row_stride = array.row_stride;
     col_stride = array.col_stride;
@@ -101,7 +101,7 @@ __device__ __forceinline__ void gather_quads(const Share& t, const Gather& from,
       }
     }
   });
-  if (!valid) report_bad_array(staged_batch(), t.s.array);
+  if (!valid) report_bad_array(from.place.batch(), t.s.array);
 }
 
 __device__ __forceinline__ void load_rows(const Schedule& p, const Share& t, const Place& place) {
@@ -125,7 +125,7 @@ __device__ __forceinline__ void load_label_rows(const Share& t, const Place& pla
   const Gather from(t.s, place);
   t.for_rows([&](int row) {
     const double label = from.has(row) ? read_value<double>(from.at(row, 0), from.dtype) : 0;
-    if (!math::is_label(label, t.s.width)) report_bad_array(staged_batch(), t.s.array);
+    if (!math::is_label(label, t.s.width)) report_bad_array(place.batch(), t.s.array);
     t.write_one_hot(row, math::is_label(label, t.s.width) ? static_cast<int>(label) : none, 1);
   });
 }
@@ -134,7 +134,7 @@ __device__ __forceinline__ void check_row_sums(const Share& t, const Place& plac
   t.for_rows([&](int row) {
     const float sum = t.row_sum([&](int col) { return t.read(t.s.source, row, col); });
     if (place.first + row < place.count && !math::sums_to_one(sum)) {
-      report_bad_array(staged_batch(), t.s.array);
+      report_bad_array(place.batch(), t.s.array);
     }
   });
 }
@@ -160,18 +160,20 @@ __device__ __forceinline__ void store_rows(const Schedule& p, const Share& t, co
 
 // The two below copy with the whole block, pad with zeros, and may leave copies in flight.
 
-__device__ __forceinline__ void stage_bias(const Layer& layer, const float* parameters) {
+__device__ __forceinline__ void stage_bias(const Layer& layer, const float* parameters, int base) {
   const float* const b = parameters + layer.offset + layer.fan_in * layer.pitch;
   for (int col = threadIdx.x * quad; col < padded(layer.fan_out); col += blockDim.x * quad) {
     const bool inside = col < layer.pitch;
-    ptx::copy_async(on_chip(layer.bias + col * 4), inside ? b + col : b, inside ? quad_bytes : 0);
+    ptx::copy_async(on_chip(base + layer.bias + col * 4), inside ? b + col : b,
+                    inside ? quad_bytes : 0);
   }
 }
 
 template <bool rounds>
-__device__ __forceinline__ void stage_weights(const Layer& layer, const float* parameters) {
+__device__ __forceinline__ void stage_weights(const Layer& layer, const float* parameters,
+                                              int base) {
   const float* const W = parameters + layer.offset;
-  const View to{layer.weights, layer.weights_pitch};
+  const View to{base + layer.weights, layer.weights_pitch};
   const int lanes = 1 << layer.lane_bits, row_step = blockDim.x >> layer.lane_bits;
   const int first_row = threadIdx.x >> layer.lane_bits, rows = padded(layer.fan_in);
   for (int col = (threadIdx.x & (lanes - 1)) * quad; col < padded(layer.fan_out);

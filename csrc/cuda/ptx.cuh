@@ -35,6 +35,8 @@ __device__ __forceinline__ void store(void* to, const T& value) {
 // loop's stride in registers.
 __device__ __forceinline__ void conceal(const char*& pointer) { asm volatile("" : "+l"(pointer)); }
 
+__device__ __forceinline__ void conceal(int& value) { asm volatile("" : "+r"(value)); }
+
 // Two floats, each rounded to the nearest bfloat16.
 __device__ __forceinline__ std::uint32_t pack_bf16(float low, float high) {
 #if __CUDA_ARCH__ >= 800
@@ -56,6 +58,14 @@ __device__ __forceinline__ std::uint32_t pack_bf16_relu(float low, float high) {
   return pair;
 }
 
+// All ones in each half that holds a positive bfloat16 or a NaN. Read as float16, those same bits
+// are positive or NaN too, and every GPU can compare that type.
+__device__ __forceinline__ std::uint32_t positive_halves(std::uint32_t pair) {
+  std::uint32_t mask;
+  asm("set.gtu.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(pair), "r"(0U));
+  return mask;
+}
+
 // c += a b on the tensor cores, with bfloat16 operands. The host refuses GPUs before sm_80.
 __device__ __forceinline__ void mma_bf16(float (&c)[4], const std::uint32_t (&a)[4],
                                          std::uint32_t b0, std::uint32_t b1) {
@@ -72,6 +82,10 @@ __device__ __forceinline__ void mma_bf16(float (&c)[4], const std::uint32_t (&a)
 
 __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ __forceinline__ char* shared_pointer(std::uint32_t address) {
+  return static_cast<char*>(__cvta_shared_to_generic(address));
 }
 
 // ldmatrix: four 8 x 8 matrices of 16-bit elements. Each lane names one 16-byte row.

@@ -99,7 +99,8 @@ def install() -> None:
     """
     if installed():
         return
-    spec = importlib.util.spec_from_file_location(MODULE, _module_path())
+    # pybind11 caches modules by this name, and the real one may have been imported.
+    spec = importlib.util.spec_from_file_location("cuda_sim._cuda", _module_path())
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -62,6 +62,8 @@ template <class T>
 
 inline void conceal(const char*&) {}
 
+inline void conceal(int&) {}
+
 inline std::uint32_t pack_bf16(float low, float high) {
   return math::round_to_bfloat16(__float_as_uint(high)) |
          math::round_to_bfloat16(__float_as_uint(low)) >> 16;
@@ -70,6 +72,16 @@ inline std::uint32_t pack_bf16(float low, float high) {
 inline std::uint32_t pack_bf16_relu(float low, float high) {
   return pack_bf16(low <= 0 ? 0 : low, high <= 0 ? 0 : high);
 }
+
+inline std::uint32_t positive_halves(std::uint32_t pair) {
+  const auto mask = [](std::uint16_t bits) { return math::Half{bits} <= 0.0F ? 0U : 0xFFFFU; };
+  return mask(pair) | mask(pair >> 16) << 16;
+}
+
+inline std::uint32_t shared_address(const void* pointer) {
+  return static_cast<const char*>(pointer) - sim::shared.data;
+}
+inline char* shared_pointer(std::uint32_t address) { return sim::shared.data + address; }
 
 inline void mma_bf16(float (&c)[4], const std::uint32_t (&a)[4], std::uint32_t b0,
                      std::uint32_t b1) {
