@@ -1,13 +1,27 @@
 """Networks and data for tests, and the comparisons of a network with the reference."""
 
+from dataclasses import fields
+
 import fastmlp
 import numpy as np
 import reference
 import tolerances
+from fastmlp import _cpu
 from tolerances import assert_within
 
 FLOATS = ["float32", "float64"]
 PRECISIONS = [*FLOATS, "bfloat16"]
+# Adam's eps is large, so that a gradient near zero does not magnify its own rounding.
+OPTIMIZERS = {
+    "sgd": fastmlp.SGD(0.1),
+    "momentum": fastmlp.SGD(0.05, momentum=0.9),
+    "nesterov-l2": fastmlp.SGD(0.05, momentum=0.8, nesterov=True, l2=0.1),
+    "clipped-l2": fastmlp.SGD(0.2, clip_norm=0.3, l2=0.05),
+    "never-clipped": fastmlp.SGD(0.1, clip_norm=1e4),
+    "adam": fastmlp.Adam(0.02, betas=(0.8, 0.95), eps=0.01),
+    "adam-clipped-l2": fastmlp.Adam(0.02, eps=0.01, clip_norm=0.3, l2=0.1),
+    "adamw-scheduled": fastmlp.AdamW(lambda step: 0.05 / (1 + step), eps=0.01, weight_decay=0.5),
+}
 
 
 def normal(rng, *shape):
@@ -37,6 +51,10 @@ def data_for(net, count, seed=2, soft_labels=False):
     if net.loss == "poisson":
         return X, rng.poisson(2, (count, outputs))
     return X, normal(rng, count, outputs)
+
+
+def reference_optimizer(optimizer):
+    return reference.Optimizer(**{f.name: getattr(optimizer, f.name) for f in fields(optimizer)})
 
 
 def parameters(net):
@@ -95,3 +113,32 @@ def check_everything(net, X, y, weight=None):
     check_passes(net, X, y, weight)
     check_prediction(net, X, y, weight)
     check_train_step(net, X, y, weight)
+
+
+def shuffles(count, seed=0):
+    """The order of the epoch that starts at a step. Its own tests show that it is a fair one."""
+    return lambda step: _cpu.shuffled(count, seed, step, 0, count)
+
+
+def assert_trained_alike(net, oracle, losses=(), expected_losses=()):
+    tolerance = tolerances.of_training(net.dtype, net.steps)
+    expected = parameters(oracle)
+    assert_within(parameters(net), expected, tolerance * np.abs(expected).max(), "the weights")
+    assert_within(losses, expected_losses, tolerance * np.abs(expected_losses), "the losses")
+
+
+def check_fit(net, X, y, epochs, batch_size, *, weight=None, seed=0, **options):
+    """A first `fit` with `options`, against the reference with the sample weights `weight`."""
+    oracle, rule = reference.Network.like(net), reference_optimizer(net.optimizer)
+    size = batch_size or len(X)
+    order = shuffles(len(X), seed) if options.get("shuffle", True) and size < len(X) else None
+    losses = reference.fit(oracle, rule, X, y, epochs, size, weight=weight, order=order, seed=seed)
+    history = net.fit(X, y, epochs, batch_size, **options)
+    assert net.steps == epochs * -(-len(X) // size)
+    assert_trained_alike(net, oracle, history.loss, losses)
+
+
+def assert_same(net, other):
+    """The same bits."""
+    assert net.steps == other.steps
+    np.testing.assert_array_equal(parameters(net), parameters(other))

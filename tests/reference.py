@@ -34,8 +34,8 @@ def elu_slope(z, alpha=1.0):
 
 
 def mish_slope(z):
-    gate = np.tanh(softplus(z))
-    return gate + z * (1 - gate**2) * sigmoid(z)
+    s = softplus(z)
+    return np.tanh(s) + z * 4 * sigmoid(2 * s) * sigmoid(-2 * s) * sigmoid(z)
 
 
 # g and g'

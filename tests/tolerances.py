@@ -62,6 +62,8 @@ def log_softmax_error(Z, error, eps):
 def slope_error(name, Z, error, eps):
     """A slope comes from A, as 1 - A^2 does, so a small one is right only to epsilon."""
     moved = spread(reference.ACTIVATIONS[name][1], Z, error + 2 * eps * np.abs(Z))
+    if name == "silu":  # z multiplies such a slope, the sigmoid's, until that rounds to 0
+        moved = moved + eps * np.clip(Z, 0, -np.log(eps))
     return moved + FUNCTION_ULPS * eps * (1 + np.abs(reference.slope(name, Z)))
 
 
