@@ -1,7 +1,10 @@
 #include "cuda/gemm_schedule.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
+#include <stdexcept>
+#include <string>
 
 #include "cuda/check.h"
 
@@ -19,15 +22,27 @@ constexpr double never = std::numeric_limits<double>::infinity();
 
 class Planner {
  public:
-  explicit Planner(Precision precision) : precision_(precision) {
+  explicit Planner(Precision precision) {
     const int shared_bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     const auto offer = [&](std::span<const Kernel> kernels) {
       for (const Kernel& kernel : kernels) {
-        if (kernel.shared_bytes <= shared_bytes) kernels_.push_back(&kernel);
+        const bool unrounded = kernel.family == Family::large && precision == Precision::bfloat16;
+        if (kernel.shared_bytes <= shared_bytes && !unrounded) kernels_.push_back(&kernel);
       }
     };
     offer(precision == Precision::float64 ? float64_kernels() : float32_kernels());
     if (precision == Precision::bfloat16) offer(tensor_kernels());
+    // For tests and for tuning. A task that the tile cannot run keeps its choice.
+    if (const char* name = std::getenv("FASTMLP_CUDA_TILE"); name != nullptr && *name != 0) {
+      const auto named = std::ranges::find_if(kernels_, [&](const Kernel* kernel) {
+        return std::to_string(kernel->rows) + "x" + std::to_string(kernel->cols) == name;
+      });
+      if (named == kernels_.end()) {
+        throw std::runtime_error(std::string("FASTMLP_CUDA_TILE: this GPU has no tile ") + name +
+                                 " for this precision");
+      }
+      forced_ = *named;
+    }
   }
 
   // The quickest launch of all of `tasks`. It takes `never` if no kernel can run them all.
@@ -59,12 +74,13 @@ class Planner {
     return ceil_div(task.A.rows, kernel.rows) * ceil_div(task.B.cols, kernel.cols);
   }
 
+  static bool can_run(const Kernel& kernel, const Task& task) {
+    if (kernel.family != Family::small) return !task.sums_columns;
+    return task.A.dtype != DType::bf16 && task.B.dtype != DType::bf16;
+  }
+
   [[nodiscard]] bool suits(const Kernel& kernel, const Task& task) const {
-    if (kernel.family == Family::small) {
-      return task.A.dtype != DType::bf16 && task.B.dtype != DType::bf16;
-    }
-    const bool tensor = kernel.family == Family::tensor;
-    return !task.sums_columns && tensor == (precision_ == Precision::bfloat16);
+    return forced_ != nullptr && can_run(*forced_, task) ? &kernel == forced_ : can_run(kernel, task);
   }
 
   [[nodiscard]] double helper_cycles(Index bytes) const {
@@ -96,9 +112,9 @@ class Planner {
     return cycles + static_cast<double>(ceil_div(blocks, multiprocessors_) * per_block);
   }
 
-  Precision precision_;
   Index multiprocessors_ = device_attribute(cudaDevAttrMultiProcessorCount);
   std::vector<const Kernel*> kernels_;
+  const Kernel* forced_ = nullptr;
 };
 
 }  // namespace

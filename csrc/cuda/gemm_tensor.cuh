@@ -64,13 +64,23 @@ struct TensorTile {
     });
   }
 
-  // The share of a stage's copies that starts during `step`. The last step has none.
-  template <class Copy, bool edge>
-  static __device__ __forceinline__ void copy(Cursor& cursor, char* panel, int step, int depth_left) {
+  // A stage's copies are spread over its steps but the last, so that products hide their issue.
+  template <class Copy>
+  static __device__ __forceinline__ void copy_inside(Cursor& cursor, char* panel, int step) {
 #pragma unroll
     for (int pass = 0; pass < Copy::passes; ++pass) {
       if (pass * (steps - 1) / Copy::passes != step) continue;
-      Copy::template copy_pass<edge>(cursor, panel, pass, depth_left);
+      Copy::template copy_pass<false>(cursor, panel, pass, depth);
+    }
+  }
+
+  // Unrolled, the checks would take more registers than the largest tile leaves.
+  template <class Copy>
+  static __device__ __forceinline__ void copy_edge(Cursor& cursor, char* panel, int depth_left) {
+    if (depth_left == 0) return;
+#pragma unroll 2
+    for (int pass = 0; pass < Copy::passes; ++pass) {
+      Copy::template copy_pass<true>(cursor, panel, pass, depth_left);
     }
   }
 
@@ -89,11 +99,8 @@ struct TensorTile {
 
 #pragma unroll 1
     for (int stage = 0; stage < stages - 1; ++stage) {
-#pragma unroll
-      for (int step = 0; step < steps; ++step) {
-        copy<CopyA, true>(in_a, shared + stage * stage_bytes, step, share.depth_of(stage));
-        copy<CopyB, true>(in_b, shared + stage * stage_bytes + a_bytes, step, share.depth_of(stage));
-      }
+      CopyA::copy(in_a, shared + stage * stage_bytes, share.depth_of(stage));
+      CopyB::copy(in_b, shared + stage * stage_bytes + a_bytes, share.depth_of(stage));
       ptx::commit_copies();
     }
     ptx::await_copies<stages - 2>();
@@ -116,8 +123,13 @@ struct TensorTile {
         }
         a.load(shared + ready, (step + 1) % steps);
         b.load(shared + ready + a_bytes, (step + 1) % steps);
-        copy<CopyA, decltype(edge)::value>(in_a, shared + filling, step, depth_left);
-        copy<CopyB, decltype(edge)::value>(in_b, shared + filling + a_bytes, step, depth_left);
+        if constexpr (!decltype(edge)::value) {
+          copy_inside<CopyA>(in_a, shared + filling, step);
+          copy_inside<CopyB>(in_b, shared + filling + a_bytes, step);
+        } else {
+          if (step == 0) copy_edge<CopyA>(in_a, shared + filling, depth_left);
+          if (step == steps - 2) copy_edge<CopyB>(in_b, shared + filling + a_bytes, depth_left);
+        }
 #pragma unroll
         for (int i = 0; i < shape.warp_rows / mma_m; ++i) {
 #pragma unroll
