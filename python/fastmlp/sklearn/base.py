@@ -90,7 +90,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         network = self._network()
         _require_width("X", X.shape[1], network.sizes[0])
         _require_width("y", targets.width, network.sizes[-1])
-        vars(self).update(targets.attributes, n_outputs_=targets.width)
+        self.__dict__.update(targets.attributes, n_outputs_=targets.width)
 
         model = network._model
         objective = Objective(model, X, targets.y, targets.weights, self.alpha)
@@ -115,7 +115,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         self.out_activation_, self.n_layers_ = targets.output, len(sizes)
         self.n_iter_ = self.t_ = 0
         for name in stochastic.RECORDS:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _settings(self, output: str) -> Settings:
         return Settings(self.activation, output, self.dropout, self.device)

@@ -59,7 +59,7 @@ class Epochs:
         used = np.bincount(epoch, self._sizes[batch])
         shares = per_weight * self._sizes[batch] / used[epoch]
         factors = shares[:, None] * (objective.loss_factor, 0.5 * objective.alpha)
-        offsets = np.zeros(count)
+        offsets: NDArray[Any] = np.zeros(count)
         if objective.offsets is not None:
             offsets = np.bincount(
                 epoch, shares * self._batch_sums(objective.offsets, orders)[taken]

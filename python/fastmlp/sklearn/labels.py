@@ -53,7 +53,8 @@ def with_class_weights(
         if unknown and len(class_weight) < len(classes):
             raise ValueError(f"class_weight has the keys {unknown}, but the classes are {classes}")
     by_class = weighting.weight_of_each_class(class_weight, np.bincount(y, weights, len(classes)))
-    return by_class[y] if weights is None else by_class[y] * weights
+    factors = np.take(by_class, y)
+    return factors if weights is None else factors * weights
 
 
 def _index_of(classes: NDArray[Any]) -> dict[Any, int]:

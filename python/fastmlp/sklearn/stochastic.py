@@ -150,7 +150,7 @@ class Training:
 
     def _start_records(self) -> None:
         """Make those that are missing: a warm start may follow another solver or stopping rule."""
-        state = vars(self._estimator)
+        state = self._estimator.__dict__
         empty = {"t_": 0, "loss_curve_": [], "_no_improvement_count": 0}
         if self._validation:
             empty |= {"validation_scores_": [], "best_validation_score_": -math.inf}
