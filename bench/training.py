@@ -124,7 +124,7 @@ def draw_chart(results: dict[str, dict[str, float]], dtype: str, path: str) -> N
             if name == OURS:
                 axes.bar_label(drawn, fmt="%.1fx")
     axes.set_xticks(range(len(results)), list(results))
-    axes.set_ylabel(f"{dtype} training speed (best peer = 1)")
+    axes.set_ylabel(f"speed of {dtype} fit (best peer = 1)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=len(LABELS), frameon=False)
     figure.savefig(path, metadata={"Date": None})
