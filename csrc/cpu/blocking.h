@@ -5,6 +5,8 @@
 
 namespace fastmlp::cpu {
 
+inline constexpr Index l2_bytes = 1 << 20;
+
 // Values summed in one pass. A panel of B this deep is 256 KiB at most, and stays in L2.
 inline constexpr Index block_depth = 1024;
 // Rows that go to an epilogue together, still in L1. A multiple of every tile height and vector.

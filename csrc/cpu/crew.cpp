@@ -1,38 +1,15 @@
 #include "cpu/crew.h"
 
-#include <chrono>
-#include <thread>
+#include "cpu/waiting.h"
 
 namespace fastmlp::cpu {
-namespace {
-
-constexpr int spins = 128;     // a few microseconds
-constexpr int yields = 20000;  // some milliseconds on an idle machine
-
-void relax() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#else
-  asm volatile("yield");
-#endif
-}
-
-}  // namespace
 
 bool Barrier::wait(int threads, bool stop) {
   // This meeting cannot end before we arrive, so the count so far tells which it is.
   if (stop) stop_at_ = (arrivals_ / threads + 1) * threads;
   const std::uint64_t before = arrivals_.fetch_add(1, std::memory_order_acq_rel);
   const std::uint64_t all_here = (before / threads + 1) * threads;
-  for (Index tries = 0; arrivals_.load(std::memory_order_acquire) < all_here; ++tries) {
-    if (tries < spins) {
-      relax();
-    } else if (tries < spins + yields) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
-  }
+  wait_until([&] { return arrivals_.load(std::memory_order_acquire) >= all_here; });
   return stop_at_ == all_here;
 }
 

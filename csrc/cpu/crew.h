@@ -9,8 +9,7 @@
 
 namespace fastmlp::cpu {
 
-// Spins briefly and then gives the core away. OpenMP's barriers spin for milliseconds, which
-// ruins every process when cores are shared.
+// Unlike OpenMP's, which spins for milliseconds, this soon gives the core away.
 class Barrier {
  public:
   // Returns whether any thread has come to this meeting to `stop`.

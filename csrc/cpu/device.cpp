@@ -65,9 +65,7 @@ CpuDevice::CpuDevice(std::string_view cap, Split forced)
     : set_(best_instruction_set(cap)), bfloat16_(bfloat16_rounding(set_)), forced_(forced) {}
 
 int CpuDevice::threads_for(double cycles) const {
-  if (forced_.teams > 0) return forced_.threads();
-  const int useful = useful_threads(cycles);
-  return useful == 1 ? 1 : std::min(useful, thread_limit());
+  return cpu::threads_for(useful_threads(cycles), forced_.threads());
 }
 
 template <class Call>
@@ -102,8 +100,8 @@ void CpuDevice::matmul(const Array& A, const Array& B, const Array& bias, math::
                            2 * (elements(A) + elements(B) + elements(out));
     const int threads = threads_for(vectors / static_cast<double>(kernels.geometry.lanes));
     const ScratchLease<S> scratch(threads);
-    for_each_thread(threads, [&](int index, int parts) {
-      kernels.matmul(product, scratch.data()[index].gemm, index, parts);
+    for_each_thread(threads, [&](int index) {
+      kernels.matmul(product, scratch.data()[index].gemm, index, threads);
     });
   });
 }
@@ -123,8 +121,8 @@ void CpuDevice::transform(Map what, math::Activation g, Array Z, Array b, Array 
     const bool cheap = what != Map::log && g <= math::Activation::leaky_relu;
     const double cycles =
         elements(out) / static_cast<double>(kernels.geometry.lanes) * (cheap ? 3 : 10);
-    for_each_thread(threads_for(cycles),
-                    [&](int index, int parts) { kernels.elementwise(job, index, parts); });
+    const int threads = threads_for(cycles);
+    for_each_thread(threads, [&](int index) { kernels.elementwise(job, index, threads); });
   });
 }
 
@@ -140,8 +138,8 @@ void CpuDevice::row_means(const Array& Z, const Array& out) {
   with_kernels(out, [&]<class S>(const Kernels<S>& kernels) {
     const Elementwise<S> job = {strided<const S>(Z), {}, strided<S>(out), Z.rows, Z.cols};
     const double cycles = 2 * elements(Z) / static_cast<double>(kernels.geometry.lanes);
-    for_each_thread(threads_for(cycles),
-                    [&](int index, int parts) { kernels.row_means(job, index, parts); });
+    const int threads = threads_for(cycles);
+    for_each_thread(threads, [&](int index) { kernels.row_means(job, index, threads); });
   });
 }
 

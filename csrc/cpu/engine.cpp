@@ -12,8 +12,8 @@
 namespace fastmlp::cpu {
 namespace {
 
-// Keeps what different threads write in different pages, beyond the reach of prefetchers.
-constexpr Index page_bytes = 4096;
+// Between what different teams write. Prefetchers run some pages past the end of a buffer.
+constexpr Index gap_bytes = 32 << 10, page_bytes = 4096;
 
 template <class S>
 class CpuEngine final : public Engine {
@@ -30,7 +30,7 @@ class CpuEngine final : public Engine {
       backward_size += layer.fan_out * layer.inputs.padded();
     }
     // The extra lines keep an element of each buffer out of one cache set.
-    size_ = apart(size_) + 5 * cache_line / Index{sizeof(S)};
+    size_ = round_up(size_, page_bytes / sizeof(S)) + 5 * cache_line / Index{sizeof(S)};
     const Index copies = rounding == Rounding::exact ? 3 : 4;
     S* state = state_.reserve(copies * size_ + backward_size);
     weights_ = {.layers = layers_.data(),
@@ -75,10 +75,8 @@ class CpuEngine final : public Engine {
                   .gradients = buffer(State::gradient),
                   .rule = rule,
                   .scalars = &scalars};
-    int threads = limited(useful_threads(static_cast<double>(size_) / 2));
-    do job.split = {1, threads};
-    while (!start(job, threads));
-    return job.outcome;
+    job.split = {1, threads_for(useful_threads(static_cast<double>(size_) / 2), forced_.threads())};
+    return start(job);
   }
 
   void read(State state, const Array& flat) override {
@@ -93,11 +91,8 @@ class CpuEngine final : public Engine {
   }
 
  private:
-  static Index apart(Index size) { return round_up(size, page_bytes / sizeof(S)); }
-
-  [[nodiscard]] int limited(int useful) const {
-    if (forced_.teams > 0) return forced_.threads();
-    return useful == 1 ? 1 : std::min(useful, thread_limit());
+  static Index apart(Index size) {
+    return round_up(size, page_bytes / sizeof(S)) + gap_bytes / Index{sizeof(S)};
   }
 
   Outcome run_batches(CpuProgram& program, Job<S>& job) {
@@ -105,19 +100,18 @@ class CpuEngine final : public Engine {
     job.schedule = program.schedule;
     job.arrays = job.samples.arrays.data();
     const Index rows = job.batching.size;
-    int threads = limited(useful_threads(program.workload, rows));
-    do {
-      job.split = split_for(program, rows, threads);
-      job.tile_size = apart(job.split.tile_rows * program.row_size);
-      job.tiles = tiles_.reserve(job.split.teams * job.tile_size);
-      if (program.workload.has_gradient)
-        job.gradients = gradients_.reserve(job.split.teams * size_);
-    } while (!start(job, threads));
-    return job.outcome;
+    const int threads = threads_for(useful_threads(program.workload, rows), forced_.threads());
+    job.split = split_for(program, rows, threads);
+    job.tile_size = apart(job.split.tile_rows * program.row_size);
+    job.gradient_size = apart(size_);
+    job.tiles = tiles_.reserve(job.split.teams * job.tile_size);
+    if (program.workload.has_gradient)
+      job.gradients = gradients_.reserve(job.split.teams * job.gradient_size);
+    return start(job);
   }
 
   Split split_for(CpuProgram& program, Index rows, int threads) const {
-    if (forced_.teams > 0 && threads == forced_.threads()) return forced_;
+    if (threads == forced_.threads()) return forced_;
     if (program.split_rows != rows || program.split_threads != threads) {
       program.split = choose_split(program.workload, rows, threads);
       program.split_rows = rows;
@@ -126,27 +120,18 @@ class CpuEngine final : public Engine {
     return program.split;
   }
 
-  // Returns false, and lowers `threads`, if OpenMP granted too few to run the job.
-  bool start(Job<S>& job, int& threads) {
+  Outcome start(Job<S>& job) {
     Crew crew(job.split.teams, job.split.members);
     const ScratchLease<S> scratch(job.split.threads());
     job.weights = weights_;
     job.crew = &crew;
     job.scratch = scratch.data();
-    job.gradient_size = size_;
+
     job.step = step;
-    struct Call {
-      const Kernels<S>& kernels;
-      Job<S>& job;
-    } call{kernels_, job};
-    const auto work = [](void* context, int index) {
-      static_cast<Call*>(context)->kernels.work(static_cast<Call*>(context)->job, index);
-    };
-    threads = run_region({job.split.threads(), work, &call, &job.samples.interrupted, &crew});
+    for_each_thread(job.split.threads(), [&](int index) { kernels_.work(job, index); });
     step += job.steps_taken;
     first_stale_ |= job.steps_taken > 0;
-    job.outcome.interrupted |= crew.stopped();
-    return threads == job.split.threads();
+    return job.outcome;
   }
 
   void refresh_copies(const CpuProgram& program) {

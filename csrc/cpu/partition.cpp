@@ -10,7 +10,7 @@ namespace fastmlp::cpu {
 namespace {
 
 // A model of a recent core. Only the ratios matter, and those roughly.
-constexpr double l2_bytes = 1 << 20;
+constexpr double l2_size = l2_bytes;
 constexpr double l3_bytes_per_cycle = 24;
 constexpr double crossing_bytes_per_cycle = 8;  // of data that another core has just written
 constexpr double update_bytes_per_cycle = 6;
@@ -20,7 +20,7 @@ constexpr double start_cycles = 8000;  // to enter and leave a parallel region
 constexpr double most_tile_bytes = 32 << 20;
 
 Index tile_rows(const Workload& work, Index team_rows, int members) {
-  const double cache = l2_bytes * members / 2;
+  const double cache = l2_size * members / 2;
   const double weights = work.weight_bytes + work.backward_bytes;
   // A tile should stay in L2. But each one reads the weights and adds to the gradient, and where
   // those do not stay in L2 either, a long tile saves more.
@@ -42,7 +42,7 @@ double estimated_cycles(const Workload& work, Index rows, const Split& split) {
   const double own_weights = (work.weight_bytes + work.backward_bytes) / members;
 
   double cycles = team_rows * work.cycles / members;
-  if (own_weights > l2_bytes / 2) cycles += tiles * own_weights / l3_bytes_per_cycle;
+  if (own_weights > l2_size / 2) cycles += tiles * own_weights / l3_bytes_per_cycle;
   double crossing = 0;
   if (split.members > 1) {
     // Few members read all of each other's results. Many divide the rows too.

@@ -1,7 +1,7 @@
-// Starting OpenMP threads, safely in any process.
+// Runs a function on OpenMP's threads, safely in any process and cheaply on a busy machine.
 #pragma once
 
-#include "cpu/crew.h"
+#include <algorithm>
 
 namespace fastmlp::cpu {
 
@@ -11,31 +11,25 @@ int thread_limit();
 // The CPU time that the process's cgroup allows, in cores.
 void set_core_quota(int cores);
 
-struct Region {
-  int threads;
-  void (*work)(void* context, int index);
-  void* context;
-  // Only the calling thread may ask whether it was interrupted. Where that thread is not thread 0,
-  // `run_region` clears `*interrupted`, asks on the region's behalf, and stops the crew.
-  bool (**interrupted)() = nullptr;
-  Crew* crew = nullptr;
-};
+// How many of `wanted` threads OpenMP grants to the calling thread, which counts as one of them.
+int reserve_threads(int wanted);
 
-// Returns how many threads OpenMP granted. If that is fewer than were asked for, nothing has run.
-int run_region(const Region& region);
+// The threads for work that could use `useful` of them, reserved. `forced` overrides that, if not
+// 0.
+inline int threads_for(int useful, int forced) {
+  if (forced > 0) return reserve_threads(forced);
+  return useful == 1 ? 1 : reserve_threads(std::min(useful, thread_limit()));
+}
 
-// Calls `work(index, parts)` on as many threads as are granted, up to `threads`.
+// Calls `work(context, index)` on that many reserved threads. The calling thread has index 0.
+void run_threads(int threads, void (*work)(const void* context, int index), const void* context);
+
 template <class Work>
 void for_each_thread(int threads, const Work& work) {
-  struct Call {
-    const Work& work;
-    int parts;
-  } call{work, threads};
-  const auto start = [](void* context, int index) {
-    const Call& each = *static_cast<Call*>(context);
-    each.work(index, each.parts);
-  };
-  while ((threads = run_region({call.parts, start, &call})) != call.parts) call.parts = threads;
+  if (threads == 1) return work(0);
+  run_threads(
+      threads, [](const void* context, int index) { (*static_cast<const Work*>(context))(index); },
+      &work);
 }
 
 }  // namespace fastmlp::cpu

@@ -20,6 +20,7 @@ struct Product {
   Strided<const S> B{};
   bool B_is_padded = false;  // to whole vectors
   Index pass_depth = block_depth;
+  bool fetch_A = false;  // it lies beyond this core's L2, with little between its rows
 };
 
 // Up to `strip_rows` rows of one panel of the result, in one pass over the depth.
@@ -27,8 +28,6 @@ struct Strip {
   Index row, height, panel, column, width;
   bool first_pass, last_pass;
 };
-
-
 
 // Copying an operand pays once it is read this many times.
 constexpr Index reuses_worth_packing = 4;
@@ -80,14 +79,36 @@ FASTMLP_INLINE Index packable_rows(Index depth, Rounding rounding) {
   return greater(rows / strip_rows, 1) * strip_rows;
 }
 
-// Computes one block of the result. `sink.destination(strip)` says where a strip goes,
-// `sink.before_tile(strip, row, height, depth)` may prefetch, and `sink.finish(strip)` is the
-// epilogue.
-template <class S, class Sink>
-void multiply(const Product<S>& product, const Block& block, GemmScratch<S>& scratch, Sink&& sink) {
+// Runs the microkernel down a strip. With `fetch_A`, each tile fetches A for those after it.
+template <class S>
+FASTMLP_INLINE void multiply_strip(const TileProduct<S>& tiles, const Strip& strip,
+                                   Rounding rounding, bool fetch_A, Lookahead& lookahead) {
+  constexpr Index line = cache_line / sizeof(S), size = sizeof(S);
+  const Index vectors = strip.width / lanes<S>, tallest = tile_height(vectors);
+  const Strided<const S> A = tiles.a;
+  for (Index done = 0, height = 0; done < strip.height; done += height) {
+    // The last two tiles share their rows, since a very short tile waits on FMA latency.
+    const Index left = strip.height - done;
+    height = left <= tallest ? left : lesser(tallest, (left + 1) / 2);
+    const auto ahead = [&]() -> PrefetchStream {
+      if (fetch_A && A.col_stride == 1) return {A.at(done + height, 0), tallest * size + 1};
+      if (fetch_A && done % line < height)
+        return {A.at(done / line * line + 2 * line, 0), A.col_stride * size};
+      return lookahead.take(tiles.depth);
+    };
+    microkernel_for<S>(height, vectors, rounding)(tiles, done, ahead());
+  }
+}
+
+// Computes one block of the result. `destination(strip)` says where a strip goes, and
+// `finish(strip)` is its epilogue.
+template <class S, class Where, class Finish>
+void multiply(const Product<S>& product, const Block& block, GemmScratch<S>& scratch,
+              Lookahead& lookahead, Where destination, Finish finish) {
   const Rounding rounding = product.rounding;
   for (Index k = 0; k < product.depth || k == 0; k += product.pass_depth) {
     const Range pass = {k, lesser(k + product.pass_depth, product.depth)};
+    const Index depth = packed_depth(pass.size(), rounding);
     const bool pack_A = rounding != Rounding::exact ||
                         (product.A.col_stride != 1 && block.panels.size() >= reuses_worth_packing &&
                          product.A.col_stride * sizeof(S) % 512 == 0);
@@ -99,38 +120,23 @@ void multiply(const Product<S>& product, const Block& block, GemmScratch<S>& scr
       if (pack_A) A = packed_A(A, rows, pass.size(), rounding, scratch);
 
       for (Index panel = block.panels.begin; panel < block.panels.end; ++panel) {
-        const Index width = product.panels.width(panel), vectors = width / lanes<S>;
-        const Index tallest = tile_height(vectors);
         const Rows<const S> B = panel_of_B(product, panel, pass, rows, scratch);
         for (Index row = 0; row < rows; row += strip_rows) {
-          const Strip strip = {
-              top + row, lesser(strip_rows, rows - row), panel, product.panels.start(panel), width,
-              k == 0,    pass.end == product.depth};
-          
-          const TileProduct<S> tiles = {packed_depth(pass.size(), rounding), A.from(row, 0), B, sink.destination(strip)};
-          for (Index done = 0, height = 0; done < strip.height; done += height) {
-            // The last two tiles share their rows, since a very short tile waits on FMA latency.
-            const Index left = strip.height - done;
-            height = left <= tallest ? left : lesser(tallest, (left + 1) / 2);
-            sink.before_tile(strip, done, height, tiles.depth);
-            microkernel_for<S>(height, vectors, rounding)(tiles, done);
-          }
-          sink.finish(strip);
+          const Strip strip = {top + row,
+                               lesser(strip_rows, rows - row),
+                               panel,
+                               product.panels.start(panel),
+                               product.panels.width(panel),
+                               k == 0,
+                               pass.end == product.depth};
+          multiply_strip<S>({depth, A.from(row, 0), B, destination(strip)}, strip, rounding,
+                            product.fetch_A && !pack_A, lookahead);
+          finish(strip);
         }
       }
     }
   }
 }
-
-// Gathers three lambdas into a sink for `multiply`.
-template <class Where, class Before, class Finish>
-struct Sink {
-  Where destination;
-  Before before_tile;
-  Finish finish;
-};
-template <class Where, class Before, class Finish>
-Sink(Where, Before, Finish) -> Sink<Where, Before, Finish>;
 
 }  // namespace
 }  // namespace fastmlp::cpu

@@ -1,5 +1,7 @@
-// Fetches the next tile's samples from memory, a few lines at a time, behind this tile's products.
+// Fetches the next tile's samples from memory behind this tile's products.
 #pragma once
+
+#include <cstdint>
 
 #include "core/array.h"
 #include "cpu/shapes.h"
@@ -7,40 +9,52 @@
 namespace fastmlp::cpu {
 namespace {
 
+// The microkernel prefetches `at` at each step of its sum, and then moves on by `step` bytes.
+struct PrefetchStream {
+  std::uintptr_t at;
+  Index step;
+
+  FASTMLP_INLINE PrefetchStream(const void* start, Index step)
+      : at(reinterpret_cast<std::uintptr_t>(start)), step(step) {}
+
+  FASTMLP_INLINE void advance() {
+    __builtin_prefetch(reinterpret_cast<const void*>(at), 0,
+                       2);  // NOLINT(performance-no-int-to-ptr)
+    at += step;
+  }
+};
+
 class Lookahead {
  public:
-  // Spreads the rows over `work` units. Rows that are not contiguous are left to the load.
-  void start(const Array& array, const Index* rows, Index count, Index work) {
-    const Index row_bytes = array.cols * array.col_stride;
+  // Rows that are not contiguous are left to the load.
+  void want(const Array& array, const Index* rows, Index count) {
     const bool contiguous = array.col_stride > 0 && array.col_stride <= Index{sizeof(double)};
     array_ = &array;
-    row_ = rows;
-    rows_left_ = contiguous ? count : 0;
-    lines_per_row_ = row_bytes / cache_line + 2;
-    lines_left_ = credit_ = 0;
-    work_per_line_ = greater(work / greater(count * lines_per_row_, 1), 1);
+    next_row_ = rows;
+    rows_end_ = contiguous ? rows + count : rows;
   }
 
-  FASTMLP_INLINE void advance(Index work) {
-    for (credit_ += work; credit_ > 0; credit_ -= work_per_line_) {
-      if (lines_left_ == 0) {
-        if (rows_left_ == 0) return;
-        --rows_left_;
-        next_ = reinterpret_cast<std::uintptr_t>(array_->at(*row_++, 0));
-        lines_left_ = lines_per_row_;
-      }
-      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
-      next_ += cache_line;
-      --lines_left_;
+  // The stream for a tile that sums `depth` steps.
+  FASTMLP_INLINE PrefetchStream take(Index depth) {
+    if (bytes_left_ <= 0) {
+      if (next_row_ == rows_end_) return {this, 0};
+      row_ = array_->at(*next_row_++, 0);
+      bytes_left_ = row_bytes_ = array_->cols * array_->col_stride + cache_line;
     }
+    const Index step = bytes_left_ >= depth * fastest ? fastest : bytes_left_ / depth + 1;
+    const PrefetchStream stream(row_ + (row_bytes_ - bytes_left_), step);
+    bytes_left_ -= step * depth;
+    return stream;
   }
 
  private:
+  // Bytes per step. Any faster, and the products wait for memory.
+  static constexpr Index fastest = 16;
+
   const Array* array_ = nullptr;
-  const Index* row_ = nullptr;
-  std::uintptr_t next_ = 0;
-  Index rows_left_ = 0, lines_per_row_ = 0, lines_left_ = 0, credit_ = 0, work_per_line_ = 1;
+  const Index *next_row_ = nullptr, *rows_end_ = nullptr;
+  const char* row_ = nullptr;
+  Index row_bytes_ = 0, bytes_left_ = 0;
 };
 
 }  // namespace

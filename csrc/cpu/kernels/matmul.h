@@ -115,8 +115,8 @@ void tiled_product(const Matmul<S>& p, GemmScratch<S>& scratch, int index, int p
     finish_in_place(p, {strip.row, strip.row + strip.height}, {strip.column, strip.column + used});
   };
   const auto run = [&](const Block& block) {
-    multiply(product, block, scratch,
-             Sink{destination, [](const Strip&, Index, Index, Index) {}, finish});
+    Lookahead lookahead;
+    multiply(product, block, scratch, lookahead, destination, finish);
   };
   if (p.rows <= p.cols) return for_share(p.rows, 1, panels, index, parts, run);
   // A tall product is divided by rows, a few hundred at a time, so that A is read from memory once.

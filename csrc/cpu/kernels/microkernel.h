@@ -1,6 +1,7 @@
 // The one microkernel: a tile of sums in registers, from broadcasts of A and vectors of B.
 #pragma once
 
+#include "cpu/kernels/lookahead.h"
 #include "cpu/kernels/packing.h"
 #include "cpu/kernels/vector_math.h"
 #include "math/activations.h"
@@ -23,7 +24,7 @@ struct Destination {
   Rows<S> c;
   Rows<const S> addend;  // a bias if its pitch is 0
   // ReLU costs less than another pass over c would, so it alone is applied in registers:
-  bool rectify = false;   // going forward,
+  bool rectify = false;  // going forward,
   Rows<const S> gate{};  // and going backward, where this is its output
 };
 
@@ -36,7 +37,7 @@ struct TileProduct {
 };
 
 template <class S, bool paired, int height, int vectors>
-void microkernel(const TileProduct<S>& product, Index first_row) {
+void microkernel(const TileProduct<S>& product, Index first_row, PrefetchStream ahead) {
   using V = Vector<S>;
   V sums[height][vectors];
 #pragma GCC unroll 32
@@ -48,6 +49,7 @@ void microkernel(const TileProduct<S>& product, Index first_row) {
   const S* b = product.b.data;
 #pragma GCC unroll 1
   for (Index k = product.depth; k > 0; --k, a += a_step, b += b_step) {
+    ahead.advance();
     V b_row[vectors];
 #pragma GCC unroll 4
     for (int j = 0; j < vectors; ++j) b_row[j] = load(b + j * lanes<S>);
@@ -87,7 +89,7 @@ void microkernel(const TileProduct<S>& product, Index first_row) {
 template <class S, bool paired, std::size_t... index>
 FASTMLP_INLINE auto microkernel_for(Index height, Index vectors, std::index_sequence<index...>) {
   constexpr int n = tallest_tile;
-  static constexpr void (*table[])(const TileProduct<S>&, Index) = {
+  static constexpr void (*table[])(const TileProduct<S>&, Index, PrefetchStream) = {
       microkernel<S, paired, lesser(index % n + 1, tile_height(index / n + 1)), index / n + 1>...};
   return table[(vectors - 1) * n + height - 1];
 }

@@ -48,57 +48,91 @@ FASTMLP_INLINE V pair_lanes(V first, V second) {
   return bit_cast<V>(shuffle<Interleave<vector_bytes / 4, 0>>(halves, halves));
 }
 
-// Writes rows k and k + 1 of a packed operand; the second only if it `exists`.
-template <class S>
-FASTMLP_INLINE void pack_two(Vector<S> first, Vector<S> second, bool exists, Rounding rounding,
-                             Rows<S> to, Index k, Index col) {
-  if constexpr (can_pair<S>) {
-    if (rounding == Rounding::paired) return store(to[k / 2] + col, pair_lanes(first, second));
+// Writes two rows of a packed operand at `to`; the second only if it `exists`.
+template <class S, Rounding rounding>
+FASTMLP_INLINE void pack_two(Vector<S> first, Vector<S> second, bool exists, S* to, Index pitch) {
+  if constexpr (rounding == Rounding::paired) {
+    store(to, pair_lanes(first, second));
+  } else {
+    constexpr bool exact = rounding == Rounding::exact;
+    store(to, exact ? first : rounded<S>(first));
+    if (exists) store(to + pitch, exact ? second : rounded<S>(second));
   }
-  const bool exact = rounding == Rounding::exact;
-  store(to[k] + col, exact ? first : rounded<S>(first));
-  if (exists) store(to[k + 1] + col, exact ? second : rounded<S>(second));
+}
+
+template <class S, Rounding rounding>
+FASTMLP_APART void pack_rows(Strided<const S> from, Index depth, Index cols, Rows<S> to) {
+  for (Index k = 0; k < depth; k += 2) {
+    const S *first = from.at(k, 0), *second = from.at(k + 1, 0);
+    S* out = to[packed_depth(k, rounding)];
+    const bool two = k + 1 < depth;
+    Index col = 0;
+    for (; two && from.col_stride == 1 && col + lanes<S> <= cols; col += lanes<S>) {
+      pack_two<S, rounding>(load(first + col), load(second + col), true, out + col, to.pitch);
+    }
+    for (; col < cols; col += lanes<S>) {
+      const auto read = [&](const S* row) {
+        return gather(row + col * from.col_stride, from.col_stride, cols - col);
+      };
+      pack_two<S, rounding>(read(first), two ? read(second) : Vector<S>{}, two, out + col,
+                            to.pitch);
+    }
+  }
+}
+
+// `columns[j]` is column j of the operand.
+template <class S, Rounding rounding>
+FASTMLP_APART void pack_columns(Rows<const S> columns, Index depth, Index cols, Rows<S> to) {
+  constexpr Index n = lanes<S>;
+  const auto pack_block = [&](Index k, Index col, Index height,
+                              auto read) __attribute__((always_inline)) {
+    Vector<S> block[n];
+    const S* from = columns[col] + k;
+#pragma GCC unroll 16
+    for (Index i = 0; i < n; ++i, from += columns.pitch) block[i] = read(from, i);
+    transpose<S>(block);
+    S* out = to[packed_depth(k, rounding)] + col;
+#pragma GCC unroll 8
+    for (Index i = 0; i < n; i += 2, out += packed_depth(2, rounding) * to.pitch) {
+      if (i < height) pack_two<S, rounding>(block[i], block[i + 1], i + 1 < height, out, to.pitch);
+    }
+  };
+  for (Index col = 0; col < cols; col += n) {
+    Index k = 0;
+    for (; col + n <= cols && k + n <= depth; k += n) {
+      pack_block(k, col, n, [](const S* at, Index) { return load(at); });
+    }
+    for (; k < depth; k += n) {
+      const Index height = lesser(n, depth - k), width = cols - col;
+      pack_block(k, col, height, [=](const S* at, Index i) {
+        return i < width ? load_first(at, height) : Vector<S>{};
+      });
+    }
+  }
 }
 
 // Packs a depth x cols matrix, whose rows are the summed axis, padding its rows with zeros.
 template <class S>
-FASTMLP_APART void pack_across(Strided<const S> from, Index depth, Index cols, Rounding rounding, Rows<S> to) {
-  constexpr Index n = lanes<S>;
-  if (from.col_stride == 1 || from.row_stride != 1) {
-    for (Index k = 0; k < depth; k += 2) {
-      const bool two = k + 1 < depth;
-      for (Index col = 0; col < cols; col += n) {
-        const Vector<S> first = gather(from.at(k, col), from.col_stride, cols - col);
-        const Vector<S> second =
-            two ? gather(from.at(k + 1, col), from.col_stride, cols - col) : Vector<S>{};
-        pack_two(first, second, two, rounding, to, k, col);
-      }
-    }
-    return;
+FASTMLP_INLINE void pack_across(Strided<const S> from, Index depth, Index cols, Rounding rounding,
+                                Rows<S> to) {
+  const auto pack = [&]<Rounding as>() {
+    if (from.col_stride == 1 || from.row_stride != 1)
+      return pack_rows<S, as>(from, depth, cols, to);
+    pack_columns<S, as>({from.data, from.col_stride}, depth, cols, to);
+  };
+  if constexpr (can_pair<S>) {
+    if (rounding == Rounding::paired) return pack.template operator()<Rounding::paired>();
   }
-  for (Index col = 0; col < cols; col += n) {
-    for (Index k = 0; k < depth; k += n) {
-      Vector<S> block[n];
-      const bool whole = col + n <= cols && k + n <= depth;
-#pragma GCC unroll 16
-      for (Index i = 0; i < n; ++i) {
-        block[i] = whole            ? load(from.at(k, col + i))
-                   : col + i < cols ? gather(from.at(k, col + i), 1, depth - k)
-                                    : Vector<S>{};
-      }
-      transpose<S>(block);
-#pragma GCC unroll 8
-      for (Index i = 0; i < n; i += 2) {
-        if (k + i < depth)
-          pack_two(block[i], block[i + 1], k + i + 1 < depth, rounding, to, k + i, col);
-      }
-    }
+  if constexpr (sizeof(S) == 4) {
+    if (rounding == Rounding::rounded) return pack.template operator()<Rounding::rounded>();
   }
+  pack.template operator()<Rounding::exact>();
 }
 
 // Rounds a matrix whose contiguous rows are the summed axis.
 template <class S>
-FASTMLP_APART void pack_along(Strided<const S> from, Index rows, Index depth, Rounding rounding, Rows<S> to) {
+FASTMLP_APART void pack_along(Strided<const S> from, Index rows, Index depth, Rounding rounding,
+                              Rows<S> to) {
   constexpr Index n = lanes<S>;
   for (Index row = 0; row < rows; ++row) {
     const auto read = [&](Index k) { return gather(from.at(row, k), 1, depth - k); };

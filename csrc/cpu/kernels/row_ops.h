@@ -23,7 +23,8 @@ FASTMLP_INLINE void for_vectors(Extent extent, Index lane_count, Visit&& visit) 
 
 // A = g(Z), and `slope` = g'(Z). A may be Z.
 template <class S>
-FASTMLP_APART void activate(math::Activation activation, Extent extent, Rows<S> Z, Rows<S> A, Rows<S> slope) {
+FASTMLP_APART void activate(math::Activation activation, Extent extent, Rows<S> Z, Rows<S> A,
+                            Rows<S> slope) {
   math::with_activation<Vector<S>>(activation, [=](auto g) {
     if (slope.data == nullptr) {
       for_vectors(extent, lanes<S>,
@@ -41,8 +42,8 @@ FASTMLP_APART void activate(math::Activation activation, Extent extent, Rows<S> 
 
 // Multiplies A and `slope` by the mask, where their first value is that of `sample` and `unit`.
 template <class S>
-FASTMLP_APART void drop_units(const math::Dropout& dropout, Index sample, Index unit, Extent extent, Rows<S> A,
-                Rows<S> slope) {
+FASTMLP_APART void drop_units(const math::Dropout& dropout, Index sample, Index unit, Extent extent,
+                              Rows<S> A, Rows<S> slope) {
   using Words = Alongside<std::uint32_t, S>;
   const math::Dropout local = dropout;
   const Vector<S> gain = broadcast(static_cast<S>(dropout.gain));
@@ -60,8 +61,8 @@ FASTMLP_APART void drop_units(const math::Dropout& dropout, Index sample, Index 
 
 // dZ = dA * g', from `slope` or else from A. dZ may be dA.
 template <class S>
-FASTMLP_APART void chain(math::Activation activation, Extent extent, Rows<S> dA, Rows<S> A, Rows<S> slope,
-           Rows<S> dZ) {
+FASTMLP_APART void chain(math::Activation activation, Extent extent, Rows<S> dA, Rows<S> A,
+                         Rows<S> slope, Rows<S> dZ) {
   const auto scale = [=](auto factor) {
     for_vectors(extent, lanes<S>,
                 [=](Index i, Index j) { store(dZ[i] + j, load(dA[i] + j) * factor(i, j)); });

@@ -78,7 +78,7 @@ FASTMLP_INLINE Mask<S> first_lanes(Index count) {
   return lane_numbers<Vector<S>>() < broadcast(static_cast<S>(count));
 }
 
-// Reads `count` values, fewer than a vector, and no memory past them. The other lanes are zero.
+// Reads `count` values, at most a vector, and no memory past them. The other lanes are zero.
 template <class S>
 FASTMLP_INLINE Vector<S> load_first(const S* from, Index count) {
 #if defined(__AVX512F__)
@@ -88,7 +88,7 @@ FASTMLP_INLINE Vector<S> load_first(const S* from, Index count) {
   return bit_cast<Vector<S>>(_mm256_maskload_epi32(reinterpret_cast<const int*>(from), mask));
 #else
   Vector<S> v{};
-  for (Index i = 0; i < lanes<S> - 1; ++i) {
+  for (Index i = 0; i < lanes<S>; ++i) {
     S value = 0;
     if (i < count) __builtin_memcpy(&value, static_cast<const void*>(from + i), sizeof value);
     v[i] = value;
@@ -154,9 +154,26 @@ FASTMLP_INLINE V fold(V v, Combine combine) {
   if constexpr (distance > 1) return fold<V, Combine, distance / 2>(v, combine);
   return v;
 }
+// These give `b` if either is NaN, as x86's instructions do. GCC does not find those by itself.
 template <class V>
 FASTMLP_INLINE V larger(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (sizeof(a[0]) == 4) asm("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+  if constexpr (sizeof(a[0]) == 8) asm("vmaxpd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+  return a;
+#else
   return a > b ? a : b;
+#endif
+}
+template <class V>
+FASTMLP_INLINE V smaller(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (sizeof(a[0]) == 4) asm("vminps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+  if constexpr (sizeof(a[0]) == 8) asm("vminpd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+  return a;
+#else
+  return a < b ? a : b;
+#endif
 }
 template <class V>
 FASTMLP_INLINE V fold_sum(V v) {

@@ -26,7 +26,8 @@ class TileRunner {
         team_(thread / members_),
         member_(thread % members_),
         tiles_(job.tiles + team_ * job.tile_size),
-        scratch_(job.scratch[thread].gemm) {}
+        scratch_(job.scratch[thread].gemm),
+        buffers_are_far_(members_ > 1 || job.tile_size * Index{sizeof(S)} > l2_bytes) {}
 
   // `rows` are the array rows of this member's share of the tile.
   void run_sample_ops(const Tile& tile, const Index* rows, Tally& tally) {
@@ -119,34 +120,47 @@ class TileRunner {
     }
   }
 
+  [[nodiscard]] FASTMLP_INLINE Product<S> product_of(const Op& op) const {
+    const Weights<S>& weights = job_.weights;
+    const Layer& layer = layer_of(op);
+    if (op.kind == OpKind::dense_backward) {
+      return {operand(op.source),
+              layer.fan_out,
+              layer.inputs,
+              weights.rounding,
+              weights.backward + layer.backward_offset,
+              layer.fan_out};
+    }
+    const S* W = weights.rounding == Rounding::exact ? weights.parameters : weights.rounded;
+    return {operand(op.source), layer.fan_in,     layer.outputs,
+            weights.rounding,   W + layer.offset, layer.fan_in + 1};
+  }
+
   // This member's share of a product that goes to buffer `target`. `adjust` completes a strip's
   // destination, and `epilogue` receives the finished strip.
   template <class Adjust, class Epilogue>
-  FASTMLP_INLINE void multiply_into(int target, const Product<S>& product, Adjust adjust, Epilogue epilogue) {
+  FASTMLP_INLINE void multiply_into(int target, const Op& op, Adjust adjust, Epilogue epilogue) {
+    Product<S> product = product_of(op);
+    product.fetch_A = buffers_are_far_;
     const auto destination = [&](const Strip& strip) {
       const Rows<S> c = buffer(target, strip.row, strip.column);
       Destination<S> to = {c, {strip.first_pass ? nullptr : c.data, c.pitch}};
       adjust(strip, to);
       return to;
     };
-    const auto before_tile = [&](const Strip& strip, Index, Index height, Index depth) {
-      lookahead.advance(height * strip.width * depth);
-    };
     const auto finish = [&](const Strip& strip) {
       const auto at = [&](int index) { return buffer(index, strip.row, strip.column); };
       if (strip.last_pass) epilogue(strip, Extent{strip.height, strip.width}, at);
     };
     for_share(tile_.rows, 1, product.panels, member_, members_, [&](const Block& block) {
-      multiply(product, block, scratch_, Sink{destination, before_tile, finish});
+      multiply(product, block, scratch_, lookahead, destination, finish);
     });
   }
 
   FASTMLP_APART void dense(const Op& op) {
     const Weights<S>& weights = job_.weights;
     const Layer& layer = layer_of(op);
-    const S* W = weights.rounding == Rounding::exact ? weights.parameters : weights.rounded;
-    const Product<S> product = {operand(op.source), layer.fan_in,     layer.outputs,
-                                weights.rounding,   W + layer.offset, layer.fan_in + 1};
+
     const bool only_A = op.Z == none && op.slope == none;
     const bool rectify = only_A && op.activation == math::Activation::relu;
     const bool activated = rectify || (only_A && op.activation == math::Activation::identity);
@@ -156,26 +170,22 @@ class TileRunner {
       if (strip.first_pass) to.addend = {weights.parameters + bias, 0};
       to.rectify = rectify && strip.last_pass;
     };
-    multiply_into(Z, product, adjust, [&](const Strip& strip, Extent extent, auto at) {
+    multiply_into(Z, op, adjust, [&](const Strip& strip, Extent extent, auto at) {
       if (!activated) activate(op.activation, extent, at(Z), at(op.out), at(op.slope));
       if (op.dropout == 0) return;
       const Index sample = job_.samples.dropout_offset + tile_.in_batch + strip.row;
-      drop_units({op.dropout, job_.samples.seed, tile_.step, op.layer}, sample, strip.column, extent,
-                 at(op.out), at(op.slope));
+      drop_units({op.dropout, job_.samples.seed, tile_.step, op.layer}, sample, strip.column,
+                 extent, at(op.out), at(op.slope));
     });
   }
 
   FASTMLP_APART void dense_backward(const Op& op) {
-    const Layer& layer = layer_of(op);
-    const Product<S> product = {operand(op.source),    layer.fan_out,
-                                layer.inputs,          job_.weights.rounding,
-                                job_.weights.backward + layer.backward_offset, layer.fan_out};
     const bool gated = op.slope == none && op.activation == math::Activation::relu;
     const auto adjust = [&](const Strip& strip, Destination<S>& to) {
       const Rows<S> A = buffer(op.A, strip.row, strip.column);
       if (gated && strip.last_pass) to.gate = {A.data, A.pitch};
     };
-    multiply_into(op.out, product, adjust, [&](const Strip&, Extent extent, auto at) {
+    multiply_into(op.out, op, adjust, [&](const Strip&, Extent extent, auto at) {
       if (gated || (op.A == none && op.slope == none)) return;
       chain(op.activation, extent, at(op.out), at(op.A), at(op.slope), at(op.out));
     });
@@ -188,7 +198,8 @@ class TileRunner {
                                 .panels = layer.outputs,
                                 .rounding = job_.weights.rounding,
                                 .B = operand(op.source),
-                                .B_is_padded = true};
+                                .B_is_padded = true,
+                                .fetch_A = buffers_are_far_};
     static_assert(most_tile_rows <= block_depth, "a strip must be whole after one pass");
     const auto row_of = [&](const Strip& strip, Index row) -> Destination<S> {
       const Index offset =
@@ -197,12 +208,6 @@ class TileRunner {
               {afresh ? nullptr : job_.gradients + offset, strip.width}};
     };
     const auto destination = [&](const Strip& strip) { return row_of(strip, strip.row); };
-    const auto before_tile = [&](const Strip& strip, Index row, Index height, Index depth) {
-      lookahead.advance(height * strip.width * depth);
-      const Index offset = layer.panel_offset(strip.panel) + (strip.row + row) * strip.width;
-      if (updater != nullptr && job_.gradient_size > 32768)
-        updater->prefetch(offset, height * strip.width);
-    };
     const auto finish = [&](const Strip& strip) {
       const Range rows = {strip.row, strip.row + strip.height};
       if (updater != nullptr) updater->update_weights(layer, strip.panel, rows, scratch_.strip);
@@ -213,7 +218,7 @@ class TileRunner {
       if (updater != nullptr) updater->update_bias(layer, strip.panel, db.c.data);
     };
     for_share(layer.fan_in, lanes<S>, layer.outputs, member_, members_, [&](const Block& block) {
-      multiply(product, block, scratch_, Sink{destination, before_tile, finish});
+      multiply(product, block, scratch_, lookahead, destination, finish);
     });
   }
 
@@ -221,6 +226,7 @@ class TileRunner {
   int members_, team_, member_;
   S* tiles_;
   GemmScratch<S>& scratch_;
+  bool buffers_are_far_;
   Tile tile_{};
 };
 

@@ -46,7 +46,10 @@ class Updater {
  public:
   Updater(const Weights<S>& weights, const math::UpdateRule& rule, const math::StepScalars& scalars,
           double clip)
-      : weights_(weights), method_(rule.method), penalised_(scalars.l2 != 0), update_(rule, scalars, clip, false) {}
+      : weights_(weights),
+        method_(rule.method),
+        penalised_(scalars.l2 != 0),
+        update_(rule, scalars, clip, false) {}
 
   // `gradient` holds the summed gradient of those rows of the panel, and nothing between them.
   void update_weights(const Layer& layer, Index panel, Range rows, const S* gradient) {
@@ -61,16 +64,6 @@ class Updater {
   void update_bias(const Layer& layer, Index panel, const S* gradient) {
     const Index width = layer.outputs.width(panel);
     apply(layer.panel_offset(panel) + layer.fan_in * width, width, gradient, true);
-  }
-
-  // Asks for the state of `count` parameters, so that it arrives while their gradient is computed.
-  FASTMLP_INLINE void prefetch(Index offset, Index count) const {
-    const int moments = math::moment_count(method_);
-    for (Index i = offset; i < offset + count; i += cache_line / sizeof(S)) {
-      __builtin_prefetch(weights_.parameters + i, 1, 2);
-      if (moments > 0) __builtin_prefetch(weights_.first_moment + i, 1, 2);
-      if (moments > 1) __builtin_prefetch(weights_.second_moment + i, 1, 2);
-    }
   }
 
   static double sum_of_squares(const S* values, Index count) {
@@ -88,7 +81,7 @@ class Updater {
       constexpr math::Method method = decltype(tag)::value;
       constexpr int moments = math::moment_count(method);
       math::Update<V> update = update_;
- if (is_bias) update.l2 = V{};
+      if (is_bias) update.l2 = V{};
       S* parameters = weights_.parameters + offset;
       S* firsts = moments > 0 ? weights_.first_moment + offset : nullptr;
       S* seconds = moments > 1 ? weights_.second_moment + offset : nullptr;
@@ -110,9 +103,9 @@ class Updater {
 
   const Weights<S>& weights_;
   math::Method method_;
- bool penalised_;
- math::Update<V> update_;
- double squares_ = 0;
+  bool penalised_;
+  math::Update<V> update_;
+  double squares_ = 0;
   V refused_{};
 };
 

@@ -130,7 +130,7 @@ class VectorMath {
   }
 
   static FASTMLP_INLINE V sin(V x) { return sine<0>(x); }
-  static FASTMLP_INLINE V cos(V x) { return sine<1>(x); }
+  static FASTMLP_INLINE V cos(V x) { return x == 0 ? broadcast(S{1}) : sine<1>(x); }
 
   static FASTMLP_INLINE V erfc(V x) {
     const V size = abs(clamp(x, 28));
@@ -150,9 +150,7 @@ class VectorMath {
   static FASTMLP_INLINE V nearest(V x) { return (x + rounder) - rounder; }
 
   static FASTMLP_INLINE V clamp(V x, S limit) {
-    const V high = broadcast(limit);
-    const V below = high < x ? high : x;
-    return -high > below ? -high : below;
+    return larger(broadcast(-limit), smaller(broadcast(limit), x));
   }
 
   static FASTMLP_INLINE V power_of_two(V n) {

@@ -131,9 +131,12 @@ class Worker {
   void look_ahead(const Tile& tile) {
     const Index count = locate(tile, next_rows_);
     for (std::size_t a = 1; job_.batching.shuffle && a < job_.samples.arrays.size(); ++a) {
-      for (Index i = 0; i < count; ++i) __builtin_prefetch(job_.arrays[a].at(next_rows_[i], 0), 0, 2);
+      for (Index i = 0; i < count; ++i) {
+        __builtin_prefetch(job_.arrays[a].at(next_rows_[i], 0), 0, 2);
+        __builtin_prefetch(job_.arrays[a].at(next_rows_[i], 0) + sizeof(Vector<S>) - 1, 0, 2);
+      }
     }
-    runner_.lookahead.start(job_.arrays[0], next_rows_, count, count * job_.schedule.multiply_adds);
+    runner_.lookahead.want(job_.arrays[0], next_rows_, count);
   }
 
   Tally fused_update(const math::StepScalars& scalars, bool afresh) {
