@@ -13,11 +13,10 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import fastmlp
 import harness
 import numpy as np
 from workloads import WORKLOADS, Case
-
-import fastmlp
 
 TARGET = 0.8
 PIXELS, CLASSES = 784, 10

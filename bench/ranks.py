@@ -9,13 +9,12 @@ import time
 from dataclasses import replace
 from functools import partial
 
+import fastmlp
 import harness
 import numpy as np
 from mpi4py import MPI
 from threadpoolctl import threadpool_limits
 from workloads import AGREEMENT, LEARNING_RATE, WORKLOADS, Case
-
-import fastmlp
 
 COMM = MPI.COMM_WORLD
 TARGET_PER_RANK, LARGE_BATCH = 0.85, 4096

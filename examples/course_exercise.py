@@ -7,10 +7,9 @@ docs/notation.md takes the same network through a step by hand.
 
 import sys
 
+import fastmlp
 import matplotlib.pyplot as plt
 import numpy as np
-
-import fastmlp
 
 
 def flower():

@@ -2,11 +2,10 @@
 
 import time
 
+import fastmlp
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-
-import fastmlp
 
 
 def main():

@@ -11,9 +11,8 @@ import math
 import time
 from pathlib import Path
 
-import numpy as np
-
 import fastmlp
+import numpy as np
 
 BATCH_SIZE = 128
 

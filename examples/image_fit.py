@@ -5,11 +5,10 @@ python examples/image_fit.py [PICTURE]
 
 import sys
 
+import fastmlp
 import matplotlib.pyplot as plt
 import numpy as np
 from skimage import data, transform
-
-import fastmlp
 
 SIDE = 128
 

@@ -3,11 +3,10 @@
 `Linear.weight` has the shape of W[l], and `Linear.bias` is b[l] flattened.
 """
 
+import fastmlp
 import numpy as np
 import torch
 from torch import nn
-
-import fastmlp
 
 
 def linear_layers(model):

@@ -2,9 +2,8 @@
 
 import time
 
-import numpy as np
-
 import fastmlp
+import numpy as np
 
 SIDE, DISCOUNT, BATCH_SIZE = 5, 0.9, 32
 MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])

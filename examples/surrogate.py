@@ -1,9 +1,8 @@
 """Learn a simulator, then find the inputs behind a measurement, by SciPy and `jacobian`."""
 
+import fastmlp
 import numpy as np
 from scipy.optimize import least_squares
-
-import fastmlp
 
 TIMES = np.linspace(0, 2, 16)
 LOW, HIGH = np.array([50, 0.2, 2]), np.array([150, 1.5, 5])

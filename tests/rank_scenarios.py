@@ -13,11 +13,10 @@ import time
 import traceback
 from pathlib import Path
 
+import fastmlp
 import numpy as np
 import pytest
 import tolerances
-
-import fastmlp
 from fastmlp import _cpu
 from fastmlp.distributed import split_of
 from fastmlp.preparation import split

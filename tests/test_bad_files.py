@@ -8,11 +8,10 @@ import tracemalloc
 import numpy as np
 import pytest
 import safetensors.numpy
+from fastmlp import Network
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_files import VERSION_1, header_of
-
-from fastmlp import Network
 
 GOOD = VERSION_1.read_bytes()
 HEADER = header_of(VERSION_1)

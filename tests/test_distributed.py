@@ -9,10 +9,9 @@ import sysconfig
 
 import pytest
 import rank_scenarios
+from fastmlp.distributed import split_of
 from hypothesis import given
 from hypothesis import strategies as st
-
-from fastmlp.distributed import split_of
 
 SETTINGS = {
     "OMP_NUM_THREADS": "1",

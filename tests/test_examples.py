@@ -1,6 +1,7 @@
-"""Each example runs, and reaches the quality that it should."""
+"""Each example runs and reaches the quality that it should, and so does the code in the docs."""
 
 import gzip
+import re
 import runpy
 from pathlib import Path
 
@@ -86,3 +87,13 @@ def test_q_learning():
 
 def test_pytorch_weights():
     assert max(run("pytorch_weights")) < 1e-6
+
+
+@pytest.mark.parametrize("page", ["notation", "pytorch", "file-format"])
+def test_the_code_on_a_page(page, tmp_path, monkeypatch):
+    """The pages make their own assertions."""
+    text = (EXAMPLES.parent / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    code = "".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    assert "assert" in code
+    monkeypatch.chdir(tmp_path)
+    exec(compile(code, f"{page}.md", "exec"), {})

@@ -9,11 +9,10 @@ import resource
 import stat
 from pathlib import Path
 
+import fastmlp
 import numpy as np
 import pytest
 import safetensors.numpy
-
-import fastmlp
 from fastmlp import SGD, Adam, AdamW, Cosine, Network, Warmup
 
 VERSION_1 = Path(__file__).parent / "data" / "version_1.safetensors"

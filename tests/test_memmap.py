@@ -6,7 +6,6 @@ import textwrap
 
 import numpy as np
 import pytest
-
 from fastmlp import Network
 
 

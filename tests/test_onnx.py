@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pytest
 import tolerances
-
 from fastmlp import Network
 from fastmlp.architecture import ACTIVATIONS
 
