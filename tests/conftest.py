@@ -5,12 +5,6 @@ and otherwise the simulator. ``--devices cpu,cuda,sim`` chooses among them. A te
 or `simulator` runs once, only there.
 """
 
-import os
-
-# Tests force threads on tiny work while other test processes hold the cores, so idle threads must
-# sleep and not spin. OpenMP reads this as it loads.
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-
 import cuda_sim
 import fastmlp
 import hypothesis

@@ -33,13 +33,13 @@ endings = st.one_of(
 
 @st.composite
 def architectures(draw, hidden=hidden_names, endings=endings):
+    """The positional arguments of a network, and its dropout."""
     sizes = draw(st.lists(widths, min_size=2, max_size=5))
     output, loss = draw(endings)
     if output == "softmax" or loss == "cross_entropy":
         sizes[-1] += 1
     activation = [draw(hidden) for _ in sizes[2:]]
-    dropout = draw(st.sampled_from([0, 0.4]))
-    return dict(sizes=sizes, activation=activation, output=output, loss=loss, dropout=dropout)
+    return (sizes, activation, output, loss), draw(st.sampled_from([0, 0.4]))
 
 
 @st.composite
@@ -62,7 +62,7 @@ def layouts(draw):
 @pytest.mark.cpu_variants
 @given(architectures(), st.sampled_from(PRECISIONS), st.integers(1, 130), layouts(), st.booleans())
 def test_any_network(device, architecture, dtype, count, lay_out, weighted):
-    net = network(**architecture, dtype=dtype, device=device)
+    net = network(*architecture[0], dropout=architecture[1], dtype=dtype, device=device)
     X, y = data_for(net, count)
     weight = lay_out(1.0 + np.arange(count) % 3) if weighted else None
     check_everything(net, lay_out(X), lay_out(y), weight)
@@ -78,7 +78,8 @@ def test_any_network(device, architecture, dtype, count, lay_out, weighted):
     layouts(),
 )
 def test_any_fit(device, architecture, optimizer, batching, shuffle, lay_out):
-    net = network(**architecture, optimizer=OPTIMIZERS[optimizer], device=device)
+    net = network(*architecture[0], dropout=architecture[1], device=device)
+    net.optimizer = OPTIMIZERS[optimizer]
     batches, size, short = batching
     X, y = map(lay_out, data_for(net, batches * size - short % size))
     check_fit(net, X, y, 2, size, shuffle=shuffle)
