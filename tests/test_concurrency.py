@@ -164,7 +164,6 @@ def test_the_floating_point_mode_of_the_caller_is_never_changed(device, rng):
     calls = [
         lambda: net.fit(Z, Z, 2, callback=assert_mode),
         lambda: net.step(net.backward(net.forward(Z), Z)),
-        lambda: pytest.raises(ValueError, net.predict, Z * np.nan),
         lambda: kernels.matmul(Z, Z, device=device),
         lambda: kernels.activation("exp", Z, device=device),
         lambda: kernels.bias_grad(Z, device=device),
@@ -174,5 +173,8 @@ def test_the_floating_point_mode_of_the_caller_is_never_changed(device, rng):
         for call in calls:
             call()
             assert_mode()
+        with pytest.raises(ValueError, match="NaN"):
+            net.predict(Z * np.nan)
+        assert_mode()
     finally:
         libm.fesetround(0)

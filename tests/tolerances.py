@@ -76,9 +76,12 @@ def of_passes(net, t, dtype):
         return spread(reference.to_bfloat16, x, error) if net.bfloat16 else error
 
     def carried(x, error, W):
-        # Errors add like independent ones. But the few that flip a bfloat16 may all agree.
         error = operand(x, error)
-        return 1.01 * error @ np.abs(W) if net.bfloat16 else np.sqrt(error**2 @ W**2)
+        independent = np.sqrt(error**2 @ W**2)
+        # Of the operands that could round to the other bfloat16, few do, but those may agree.
+        return (
+            np.minimum(1.01 * error @ np.abs(W), 3 * independent) if net.bfloat16 else independent
+        )
 
     for l, W in net.W.items():
         own = product_error(t.A[l - 1], W.T, eps, net.b[l].T)
@@ -96,10 +99,14 @@ def of_passes(net, t, dtype):
             e.dZ[l] = _dZ_error(net.g[l], t, e, l, eps)
         dZ, A = t.dZ[l], t.A[l - 1]
         e.dA[l - 1] = product_error(dZ, net.W[l], eps) + carried(dZ, e.dZ[l], net.W[l])
-        dZ_error, A_error = operand(dZ, e.dZ[l]), operand(A, e.A[l - 1])
-        moved = dZ_error.T @ (np.abs(A) + A_error) + np.abs(dZ).T @ A_error
-        e.dW[l] = (product_error(dZ.T, A, eps) + 1.01 * moved) / m
-        e.db[l] = (e.dZ[l] + sum_error(m, np.abs(dZ), eps)).mean(axis=0)[:, None]
+        largest_A = np.abs(A) + operand(A, e.A[l - 1])
+        moved = carried(dZ.T, e.dZ[l].T, largest_A) + carried(A.T, e.A[l - 1].T, dZ).T
+        e.dW[l] = (product_error(dZ.T, A, eps) + moved) / m
+        ones = np.ones((m, 1))
+        moved = carried(dZ.T, e.dZ[l].T, ones)
+        if net.bfloat16:  # db is the sum of dZ, or its product with ones, which rounds it first
+            moved += e.dZ[l].T @ ones + np.abs((reference.to_bfloat16(dZ) - dZ).T @ ones)
+        e.db[l] = (product_error(dZ.T, ones, eps) + moved) / m
     return e
 
 
