@@ -95,7 +95,7 @@ class TorchCompiled(TorchEager):
         torch = self.torch
         torch.compiler.reset()  # or earlier cases would use up the limit on recompilations
         state = [(p, torch.zeros_like(p), torch.zeros_like(p)) for p in self.parameters]
-        t = torch.zeros((), dtype=self.X.dtype)
+        t = torch.zeros(1, dtype=self.X.dtype)  # with no axis, float64 steps compile to NaN
 
         def step(X: Any, y: Any) -> None:
             gradients = torch.func.grad(self.loss)(self.parameters, X, y)
