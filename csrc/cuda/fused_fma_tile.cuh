@@ -115,20 +115,6 @@ struct FmaTile {
     });
   }
 
-  // The sums down 16 columns. The halves of the warp read rows that are 4 apart, in other banks.
-  static __device__ __forceinline__ ColumnSum sum_columns(const View& dZ, int samples,
-                                                          unsigned lane) {
-    const int column = lane % narrow, half = lane / narrow;
-    const View from = dZ.moved(4 * half, column * element_bytes);
-    float sum = 0;
-#pragma unroll 2
-    for (int first = 0; first < samples; first += 8) {
-#pragma unroll
-      for (int k = 0; k < 4; ++k) sum += ptx::load<float>(from.at(first + k, 0));
-    }
-    return {half == 0 ? column : none, sum + __shfl_xor_sync(all_lanes, sum, narrow)};
-  }
-
  private:
   __device__ __forceinline__ Quad get(int i, int j) const {
     Quad values;

@@ -75,6 +75,10 @@ __device__ __forceinline__ Place take_place(const Schedule& p, const Batch* batc
   place.first = static_cast<int>(blockIdx.x) * p.tile_rows + group * p.group_rows;
   place.count = static_cast<int>(place.batch().count);
   if (place.lane == 0) place.loss_of(place.warp) = 0;
+  for (int at = p.db_begin + threadIdx.x * quad_bytes; at < p.db_end;
+       at += blockDim.x * quad_bytes) {
+    ptx::store(on_chip(place.base + at), Quad{});
+  }
   look_ahead(p, place, place.first, 0);
   return place;
 }

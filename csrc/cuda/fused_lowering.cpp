@@ -73,11 +73,21 @@ class Lowering {
         return add_row_step(Kind::chain, op, none);
       case OpKind::softmax_backward:
         return add_row_step(Kind::softmax_backward, op, none);
-      case OpKind::weight_gradient: {
-        Step& step = begin(Kind::gradient, op, op.source);
-        step.source = operand(op.source);
-        step.A = operand(op.A);
-      }
+      case OpKind::weight_gradient:
+        return add_gradient(op);
+    }
+  }
+
+  // db sums dZ unrounded. A product does that from its registers, so as to need no float32 field.
+  void add_gradient(const Op& op) {
+    Step& step = begin(Kind::gradient, op, op.source);
+    step.source = operand(op.source);
+    step.A = operand(op.A);
+    Step& producer = steps_[rooms_[values_[op.source]].written];
+    if (rounds_ && producer.kind == Kind::backward) {
+      producer.db_layer = step.layer;
+    } else {
+      step.Z = exact(op.source);
     }
   }
 

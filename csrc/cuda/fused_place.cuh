@@ -30,12 +30,6 @@ struct GradientWindow {
   int pitch, rows, cols;  // `rows` and `cols` may exceed the block; `cols` is a multiple of 8
 };
 
-// One lane's share of db.
-struct ColumnSum {
-  int column;  // or `none`
-  float sum;
-};
-
 struct Place {
   int base;  // the address of shared memory, to which a Schedule's offsets are added
   int warp, lane;

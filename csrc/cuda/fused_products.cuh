@@ -36,29 +36,27 @@ __device__ __forceinline__ void product(const Schedule& p, const Step& s, const 
       return records.moved(0, start + col * element_bytes);
     };
     const bool relu = is_forward && s.activation == math::Activation::relu;
-    const bool gated = !is_forward && s.A != none;
+    const int width = ((s.width + quad - 1) & -quad) - col;
     Tile tile{};
     if constexpr (is_forward) {
       tile.forward(records.moved(0, s.source), W.moved(0, col * bytes),
                    place.base + s.bias + col * 4, s.depth, lane);
     } else {
       tile.backward(records.moved(0, s.source), W.moved(col, 0), s.depth, lane);
+      if (s.A != none) tile.times_relu_slope(field(s.A, bytes), width, lane);
     }
 
     if constexpr (is_rounded<Tile>) {
-      if (s.out == none && s.rounded != none) {
-        const View out = field(s.rounded, bytes);
-        if (gated) {
-          tile.store_gated(out, field(s.A, bytes), lane);
-        } else {
-          relu ? tile.template store_rounded<true>(out, lane)
-               : tile.template store_rounded<false>(out, lane);
-        }
+      if (s.rounded != none) {
+        relu ? tile.template store_rounded<true>(field(s.rounded, bytes), lane)
+             : tile.template store_rounded<false>(field(s.rounded, bytes), lane);
+      }
+      if (!is_forward && s.db_layer != none) {
+        const int strip = (place.first & (p.tile_rows - 1)) / narrow + (job & row_bits);
+        tile.add_column_sums(place.base + s.bias + (strip * padded(s.width) + col) * 4, lane);
       }
     }
     if (s.out == none) continue;
-    const int width = ((s.width + quad - 1) & -quad) - col;
-    if (gated) tile.times_relu_slope(field(s.A, bytes), width, lane);
     if (relu) {
 #pragma unroll
       for (int i = 0; i < sum_count<Tile>; ++i) {
@@ -66,9 +64,41 @@ __device__ __forceinline__ void product(const Schedule& p, const Step& s, const 
       }
     }
     tile.template store_exact<is_forward>(field(s.out, 4), width, lane);
-    if constexpr (is_rounded<Tile>) {
-      if (s.rounded != none) tile.template store_rounded<false>(field(s.rounded, bytes), lane);
-    }
+  }
+}
+
+// The sum down column `lane % 16` of some floats. The halves of the warp read rows that are 4
+// apart, and so in different banks.
+__device__ __forceinline__ float column_sum(const View& matrix, int rows, unsigned lane) {
+  const View from = matrix.moved(lane / narrow * 4, lane % narrow * 4);
+  float sums[4] = {};
+#pragma unroll 2
+  for (int first = 0; first < rows; first += 8) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) sums[k] += ptx::load<float>(from.at(first + k, 0));
+  }
+  const float sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  return sum + __shfl_xor_sync(all_lanes, sum, narrow);
+}
+
+// Adds a tile to db, unless a backward product has done so. The last tile also writes it out. The
+// last warps have the fewest blocks of dW, so they come first here.
+template <int warps>
+__device__ __forceinline__ void add_bias_gradient(const Schedule& p, const Step& s,
+                                                  const Place& place, float* db, bool is_last) {
+  if (s.Z == none && !is_last) return;
+  const Layer& layer = p.layers[s.layer];
+  const View strips{place.base + layer.db, padded(layer.fan_out) * 4};
+  for (int first = (warps - 1 - place.warp) * narrow; first < layer.fan_out;
+       first += warps * narrow) {
+    const View dZ{place.base + p.records + s.Z + first * 4, p.pitch};
+    float sum = s.Z != none ? column_sum(dZ, p.tile_rows, place.lane) : 0;
+    const int col = first + place.lane;
+    if (place.lane >= narrow || col >= layer.fan_out) continue;
+#pragma unroll 1
+    for (int strip = 0; strip < layer.strips; ++strip)
+      sum += ptx::load<float>(strips.at(strip, col * 4));
+    is_last ? ptx::store(db + col, sum) : ptx::store(strips.at(0, col * 4), sum);
   }
 }
 
@@ -117,17 +147,7 @@ class GradientSums {
       if (!is_last) spill_to(own, tile);
     }
 
-    // The last warps have the fewest blocks, so they take db.
-    for (int col = (warps - 1 - warp) * narrow; col < layer.fan_out; col += warps * narrow) {
-      auto [column, sum] =
-          Tile::sum_columns(dZ.moved(0, col * Tile::element_bytes), p.tile_rows, lane);
-      if (column == none || col + column >= layer.fan_out) continue;
-      char* const total =
-          on_chip(place.base + layer.bias + (padded(layer.fan_out) + col + column) * 4);
-      if (!is_first) sum += ptx::load<float>(total);
-      ptx::store(total, sum);
-      if (is_last) ptx::store(partial() + (layer.fan_in * layer.pitch + col + column), sum);
-    }
+    add_bias_gradient<warps>(p, s, place, partial() + layer.fan_in * layer.pitch, is_last);
   }
 
  private:

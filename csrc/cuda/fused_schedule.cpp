@@ -46,20 +46,23 @@ void describe_layers(Schedule& p, const Layout& layout, int element_bytes) {
   }
 }
 
-// Biases, resident weights, the staging area, and then the tile.
+// Biases and resident weights, db, the staging area, and then the tile.
 void map_shared_memory(Schedule& p) {
   const auto layers = std::span(p.layers).first(p.layer_count);
   int end = batch_offset + sizeof(Batch);
   const auto take = [&](int bytes) { return (end += bytes) - bytes; };
   int staging_bytes = 0;
   for (Layer& layer : layers) {
-    layer.bias = take(2 * padded(layer.fan_out) * 4);
+    layer.bias = take(padded(layer.fan_out) * 4);
     if (layer.resident) {
       layer.weights = take(weight_bytes(layer));
     } else {
       staging_bytes = std::max(staging_bytes, weight_bytes(layer));
     }
   }
+  p.db_begin = end;
+  for (Layer& layer : layers) layer.db = take(layer.strips * padded(layer.fan_out) * 4);
+  p.db_end = end;
   const int staging = take(staging_bytes);
   for (Layer& layer : layers) layer.weights = layer.resident ? layer.weights : staging;
   p.records = take(p.tile_rows * p.pitch);
@@ -139,6 +142,10 @@ std::optional<Schedule> make_schedule(const PassSource& source, const Lowered& l
   p.parameter_count = static_cast<int>(source.layout.size);
   std::ranges::copy(source.scalings, p.scalings);
   describe_layers(p, source.layout, rounds ? 2 : 4);
+  for (const Step& s : lowered.steps) {
+    if (s.kind != Kind::gradient) continue;
+    p.layers[s.layer].strips = static_cast<std::uint8_t>(s.Z != none ? 1 : p.tile_rows / narrow);
+  }
   if (p.pitch > std::numeric_limits<Field>::max()) return std::nullopt;
   if (!fit_shared_memory(p, tiling.may_stage, shared_limit)) return std::nullopt;
 
@@ -155,7 +162,7 @@ std::optional<Schedule> make_schedule(const PassSource& source, const Lowered& l
       s.depth = static_cast<std::int16_t>(rounds ? padded(terms) : round_up(terms, quad));
       s.weights = layer.weights;
       s.weights_pitch = layer.weights_pitch;
-      s.bias = layer.bias;
+      s.bias = s.db_layer != none ? p.layers[s.db_layer].db : layer.bias;
       shape_product(s, p, kernel, tiling.busy);
     } else if (s.kind == Kind::gradient) {
       s.column = blocks;

@@ -13,7 +13,7 @@
 namespace fastmlp::cuda::fused {
 
 // A Schedule is the kernel's argument, which may have 4 KB.
-inline constexpr int max_steps = 58, max_layers = 16, max_scalings = 3;
+inline constexpr int max_steps = 52, max_layers = 16, max_scalings = 3;
 
 inline constexpr int quad = 4;  // floats in one 16-byte access
 inline constexpr int quad_bytes = 16;
@@ -45,7 +45,7 @@ enum class Kind : std::uint8_t {
   softmax_backward,
   loss,  // with dA in `second`
   // The whole block works on these.
-  gradient,
+  gradient,  // dW from source and A, and db from Z, which is the source unrounded
   stage_weights,
 };
 
@@ -67,6 +67,7 @@ struct Step {
   math::Loss loss = math::Loss::mse;
   math::Domain domain = math::Domain::real;
   std::int8_t layer = none, array = none, scaling = none;
+  std::int8_t db_layer = none;  // of a backward product that adds its result to that layer's db
 
   std::int16_t width = 0;  // of the result
   std::int16_t depth = 0;  // of a product: how many terms each sum has, padding included
@@ -75,17 +76,18 @@ struct Step {
 
   std::int16_t weights_pitch = 0;
   std::int16_t jobs = 0;      // warp tiles in a group's product, or blocks in a gradient
-  int weights = 0, bias = 0;  // in shared memory. The sums for db follow the bias.
+  int weights = 0, bias = 0;  // in shared memory; `bias` is db in a backward product
   int column = 0;             // as in Op; of a gradient, the number of its first block
   double value = 0;           // of a unit, or the dropout rate
 };
 
 struct Layer {
-  int offset = 0;  // as in LayerLayout
-  int weights = 0, bias = 0;
-  int across_reciprocal = 0;  // 2 ** 16 / across, rounded up
+  int offset = 0;                     // as in LayerLayout
+  int weights = 0, bias = 0, db = 0;  // in shared memory
+  int across_reciprocal = 0;          // 2 ** 16 / across, rounded up
   std::int16_t fan_in = 0, fan_out = 0, pitch = 0, weights_pitch = 0;
   std::uint8_t lane_bits = 0;
+  std::uint8_t strips = 0;  // copies of db: one, or one for each 16 samples of the tile
   std::uint8_t across = 0;  // blocks in a row of dW
   bool resident = false;    // or else a step stages it before each use
 };
@@ -95,6 +97,7 @@ struct Schedule {
   // The tile is cut into `groups` of `group_rows` samples, and each has `members` warps.
   int groups = 0, group_rows = 0, members = 0;
   int records = 0, pitch = 0;  // where the tile starts, and the size of a record
+  int db_begin = 0, db_end = 0;
   int shared_bytes = 0;
   int step_count = 0, load_count = 0, layer_count = 0;
   int spilled_blocks = 0;  // blocks of dW that the registers cannot hold

@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include "cuda/fused_place.cuh"
-#include "math/activations.h"
 
 namespace fastmlp::cuda::fused {
 
@@ -54,9 +53,7 @@ struct TensorTile {
       ptx::load_matrices(a, from.at(i * narrow, j * square_bytes));
 #pragma unroll
       for (int q = 0; q < 4; ++q) {
-        float* pair = quarter(i, j, q);
-        pair[0] *= math::Relu<float>::slope(0, __uint_as_float(a[q] << 16));
-        pair[1] *= math::Relu<float>::slope(0, __uint_as_float(a[q] & 0xFFFF0000U));
+        ptx::keep_where_positive(quarter(i, j, q)[0], quarter(i, j, q)[1], a[q]);
       }
     });
   }
@@ -66,22 +63,11 @@ struct TensorTile {
     const View to = lane_row(out, lane);
     for_squares([&](int i, int j) {
       std::uint32_t packed[4];
-      pack<relu>(packed, i, j);
-      ptx::store_matrices(to.at(i * narrow, j * square_bytes), packed);
-    });
-  }
-
-  // times_relu_slope and store_rounded, as a mask on each pair. `out` may be `A`.
-  __device__ __forceinline__ void store_gated(const View& out, const View& A, unsigned lane) {
-    const View to = lane_row(out, lane), from = lane_row(A, lane);
-    std::uint32_t a[M][N][4];
-    for_squares(
-        [&](int i, int j) { ptx::load_matrices(a[i][j], from.at(i * narrow, j * square_bytes)); });
-    for_squares([&](int i, int j) {
-      std::uint32_t packed[4];
-      pack<false>(packed, i, j);
 #pragma unroll
-      for (int q = 0; q < 4; ++q) packed[q] &= ptx::positive_halves(a[i][j][q]);
+      for (int q = 0; q < 4; ++q) {
+        const float* pair = quarter(i, j, q);
+        packed[q] = relu ? ptx::pack_bf16_relu(pair[0], pair[1]) : ptx::pack_bf16(pair[0], pair[1]);
+      }
       ptx::store_matrices(to.at(i * narrow, j * square_bytes), packed);
     });
   }
@@ -101,34 +87,39 @@ struct TensorTile {
     });
   }
 
-  // The sums down 16 columns, as a product with ones.
-  static __device__ __forceinline__ ColumnSum sum_columns(const View& dZ, int samples,
-                                                          unsigned lane) {
-    constexpr std::uint32_t ones = 0x3F803F80U;
-    const View from = lane_row<false>(dZ, lane);
-    float c[4] = {};
-#pragma unroll 4
-    for (int k = 0; k < samples; k += mma_k) {
-      std::uint32_t a[4];
-      ptx::load_matrices<true>(a, from.at(k, 0));
-      ptx::mma_bf16(c, a, ones, ones);
+  // Adds the sum down each column to its float in `totals`. Eight lanes hold parts of a column. At
+  // each exchange a lane hands half of its columns to another, so few shuffles are needed.
+  __device__ __forceinline__ void add_column_sums(int totals, unsigned lane) {
+    float own[4 * N];  // element e of the n-th 8 columns is at 2 n + e
+#pragma unroll
+    for (int v = 0; v < 4 * N; ++v) {
+      own[v] = sums[0][v / 2][v % 2] + sums[0][v / 2][v % 2 + 2];
+      if constexpr (M == 2) own[v] += sums[1][v / 2][v % 2] + sums[1][v / 2][v % 2 + 2];
     }
-    const int element = lane % 2 * 2;
-    return {lane % 4 < 2 ? lanes::of_c(lane, element).row : none, element == 0 ? c[0] : c[2]};
+    int first = 0;  // which of the columns own[0] now stands for
+#pragma unroll
+    for (int bit = 16, half = 2 * N; bit >= 4; bit /= 2, half /= 2) {
+      const bool upper = (lane & bit) != 0;
+      if (half == 0) own[0] += __shfl_xor_sync(all_lanes, own[0], bit);
+#pragma unroll
+      for (int v = 0; v < half; ++v) {
+        const float kept = upper ? own[v + half] : own[v], given = upper ? own[v] : own[v + half];
+        own[v] = kept + __shfl_xor_sync(all_lanes, given, bit);
+      }
+      first += upper ? half : 0;
+    }
+    if (N == 1 && (lane & 4) != 0) return;
+#pragma unroll
+    for (int v = 0; v < (N + 1) / 2; ++v) {
+      const int col = (first + v) / 2 * mma_n + lanes::of_c(lane, (first + v) % 2).col;
+      char* const total = on_chip(totals + col * 4);
+      ptx::store(total, ptx::load<float>(total) + own[v]);
+    }
   }
 
  private:
   __device__ __forceinline__ float* quarter(int i, int j, int q) {
     return &sums[i][2 * j + q / 2][q % 2 * 2];
-  }
-
-  template <bool relu>
-  __device__ __forceinline__ void pack(std::uint32_t (&to)[4], int i, int j) {
-#pragma unroll
-    for (int q = 0; q < 4; ++q) {
-      const float* pair = quarter(i, j, q);
-      to[q] = relu ? ptx::pack_bf16_relu(pair[0], pair[1]) : ptx::pack_bf16(pair[0], pair[1]);
-    }
   }
 
   template <class Visit>

@@ -58,12 +58,13 @@ __device__ __forceinline__ std::uint32_t pack_bf16_relu(float low, float high) {
   return pair;
 }
 
-// All ones in each half that holds a positive bfloat16 or a NaN. Read as float16, those same bits
-// are positive or NaN too, and every GPU can compare that type.
-__device__ __forceinline__ std::uint32_t positive_halves(std::uint32_t pair) {
-  std::uint32_t mask;
-  asm("set.gtu.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(pair), "r"(0U));
-  return mask;
+// Zeroes each float unless its half of `pair` is a positive bfloat16, or a NaN. Read as float16,
+// those same bits are positive or NaN too, and every GPU compares both halves in one instruction.
+__device__ __forceinline__ void keep_where_positive(float& low, float& high, std::uint32_t pair) {
+  asm("{ .reg .pred p, q; setp.gtu.f16x2 p|q, %2, %3;"
+      "  selp.f32 %0, %0, 0f00000000, p; selp.f32 %1, %1, 0f00000000, q; }"
+      : "+f"(low), "+f"(high)
+      : "r"(pair), "r"(0U));
 }
 
 // c += a b on the tensor cores, with bfloat16 operands. The host refuses GPUs before sm_80.

@@ -60,6 +60,7 @@ cudaError_t launch(KernelId kernel, const cudaLaunchConfig_t& config, std::funct
   }
   return enqueue(config.stream, [config, body = std::move(body)] {
     ++counters.launches;
+    expose();
     return run_grid(config.gridDim, config.blockDim, config.dynamicSmemBytes, config.numAttrs > 0,
                     body);
   });

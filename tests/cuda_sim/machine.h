@@ -47,11 +47,10 @@ cudaError_t enqueue(cudaStream_t stream, Work work);
 // Fails, and spoils the capture, if this thread is capturing a graph.
 cudaError_t forbid_in_capture(const char* call);
 
-// Outside the life of one of these, touching device memory is a segmentation fault.
-struct DeviceAccess {
-  DeviceAccess();
-  ~DeviceAccess();
-};
+// Touching device memory is a segmentation fault, except between `expose`, of the allocation that
+// holds an address or else of all, and `hide_device_memory`.
+void expose(const void* at = nullptr);
+void hide_device_memory();
 
 enum class Space : std::uint8_t { pageable, pinned, device };  // as in cudaMemoryType
 // `pageable` unless all the bytes are inside one allocation.

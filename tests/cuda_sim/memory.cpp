@@ -19,6 +19,7 @@ struct Allocation {
   std::size_t bytes;
   Space space;
   int device;
+  bool exposed = false;
 };
 // Never destroyed, since Python may free arrays after the module's destructors have run.
 auto& allocations = *new std::map<const char*, Allocation>;
@@ -39,12 +40,6 @@ std::span<char> pages_of(const char* data, std::size_t bytes) {
 
 void protect(const char* data, std::size_t bytes, int access) {
   mprotect(pages_of(data, bytes).data(), pages_of(data, bytes).size(), access);
-}
-
-void protect_device(int access) {
-  for (const auto& [data, allocation] : allocations) {
-    if (allocation.space == Space::device) protect(data, allocation.bytes, access);
-  }
 }
 
 cudaError_t allocate(void** pointer, std::size_t bytes, Space space) {
@@ -101,8 +96,20 @@ const Allocation* find(const void* at, std::size_t bytes) {
 
 }  // namespace
 
-DeviceAccess::DeviceAccess() { protect_device(PROT_READ | PROT_WRITE); }
-DeviceAccess::~DeviceAccess() { protect_device(PROT_NONE); }
+void expose(const void* at) {
+  for (auto& [data, allocation] : allocations) {
+    const bool wanted = at == nullptr || (at >= data && at < data + allocation.bytes);
+    if (wanted && allocation.space == Space::device && !exchange(&allocation.exposed, true)) {
+      protect(data, allocation.bytes, PROT_READ | PROT_WRITE);
+    }
+  }
+}
+
+void hide_device_memory() {
+  for (auto& [data, allocation] : allocations) {
+    if (exchange(&allocation.exposed, false)) protect(data, allocation.bytes, PROT_NONE);
+  }
+}
 
 char* map_guarded(std::size_t bytes) {
   const std::size_t mapped = padded(bytes, page);
@@ -202,6 +209,8 @@ cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,
     staged.insert(staged.end(), first + row * from_pitch, first + row * from_pitch + width);
   }
   const cudaError_t error = sim::enqueue(stream, [=, staged = std::move(staged)] {
+    sim::expose(to);
+    sim::expose(from);
     for (std::size_t row = 0; row < height; ++row) {
       std::memcpy(static_cast<char*>(to) + row * to_pitch,
                   staged.empty() ? first + row * from_pitch : &staged[row * width], width);
@@ -231,6 +240,7 @@ cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t
     return sim::refuse(cudaErrorInvalidValue, "a memset outside any allocation");
   }
   return sim::enqueue(stream, [=] {
+    sim::expose(to);
     std::memset(to, value, bytes);
     return nullptr;
   });

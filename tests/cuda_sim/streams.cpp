@@ -76,8 +76,8 @@ void run_to(const Mark& mark) {
 cudaError_t wait_for(const std::vector<Mark>& marks) {
   if (const cudaError_t error = forbid_in_capture("waiting")) return error;
   ++counters.synchronizations;
-  const DeviceAccess access;
   for (const Mark& mark : marks) run_to(mark);
+  hide_device_memory();
   const char* fault = exchange<const char*>(&unreported_fault, nullptr);
   return fault == nullptr ? cudaSuccess : refuse(cudaErrorLaunchFailure, fault);
 }
@@ -121,8 +121,8 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const Lock lock(machine);
-  const sim::DeviceAccess access;
   sim::run_to(sim::end_of(stream));
+  sim::hide_device_memory();
   std::erase(sim::streams, stream);
   delete stream;
   return cudaSuccess;

@@ -73,9 +73,9 @@ inline std::uint32_t pack_bf16_relu(float low, float high) {
   return pack_bf16(low <= 0 ? 0 : low, high <= 0 ? 0 : high);
 }
 
-inline std::uint32_t positive_halves(std::uint32_t pair) {
-  const auto mask = [](std::uint16_t bits) { return math::Half{bits} <= 0.0F ? 0U : 0xFFFFU; };
-  return mask(pair) | mask(pair >> 16) << 16;
+inline void keep_where_positive(float& low, float& high, std::uint32_t pair) {
+  if (math::Half{static_cast<std::uint16_t>(pair)} <= 0.0F) low = 0;
+  if (math::Half{static_cast<std::uint16_t>(pair >> 16)} <= 0.0F) high = 0;
 }
 
 inline std::uint32_t shared_address(const void* pointer) {
