@@ -64,7 +64,7 @@ def cases(fashion_mnist: Path | None) -> Iterator[Case]:
     friedman = datasets.make_friedman1(20_000, random_state=0)
     yield Case("Friedman, 64-64", *friedman, {"hidden_layer_sizes": (64, 64), "max_iter": 10})
     words = scipy.sparse.random(4000, 5000, 0.01, "csr", random_state=0)
-    yield Case("sparse, 1% of 5,000", words, np.arange(4000) % 4, {"max_iter": 3})
+    yield Case("sparse, 1% of 5,000", words, np.arange(4000) % 4, {"max_iter": 3}, calls=True)
     if fashion_mnist:
         sys.path.append(str(Path(__file__).parents[1] / "examples"))
         from fashion_mnist import load
@@ -120,7 +120,7 @@ def time_calls(case: Case, X: Any, options: Any) -> None:
     works = {
         "predict, 1 row": (learner, "predict", X[:1]),
         "predict, 1 row, `coefs_` in use": (ours, "predict", X[:1]),
-        f"predict, {len(X):,} rows": (learner, "predict", X),
+        f"predict, {len(y):,} rows": (learner, "predict", X),
         "partial_fit, 32 rows": (learner, "partial_fit", X[:32], y[:32]),
     }
     for name, (estimator, method, *data) in works.items():

@@ -167,6 +167,15 @@ def test_sparse_equals_dense(options, form, chunk_rows, monkeypatch):
     assert_allclose(sparse.predict_proba(form(data)), dense.predict_proba(data))
 
 
+@pytest.mark.parametrize("hidden_layer_sizes", [(), (20, 7)])
+def test_predictions_on_very_sparse_data(hidden_layer_sizes):
+    wide = scipy.sparse.random(2000, 3000, 0.002, "csc", random_state=np.random.default_rng(0))
+    model = classifier(hidden_layer_sizes=hidden_layer_sizes, activation="gelu")
+    for _ in range(2):
+        model.partial_fit(wide[:30], LABELS[:30], classes=CLASSES)
+        assert_allclose(model.predict_proba(wide)[::9], model.predict_proba(wide[::9].toarray()))
+
+
 @pytest.mark.parametrize("options", [{}, {"batch_size": 3000}, {"solver": "lbfgs"}], ids=str)
 def test_sparse_data_is_never_dense_as_a_whole(options):
     wide, y = scipy.sparse.eye(3000, format="csr"), np.arange(3000) % 2

@@ -59,6 +59,14 @@ def test_a_new_fit_leaves_the_old_arrays_alone():
     assert_array_equal(W, values)
 
 
+def test_assigning_to_a_shallow_copy_leaves_the_original_alone():
+    model = fitted()
+    before, twin = model.predict(X), copy.copy(model)
+    twin.coefs_ = [-W for W in model.coefs_]
+    assert_follows_the_lists(twin)
+    assert_array_equal(model.predict(X), before)
+
+
 def test_pruning_a_unit():
     model = fitted()
     model.coefs_ = (model.coefs_[0][:, :4], model.coefs_[1][:4].tolist())

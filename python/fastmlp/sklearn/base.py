@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastmlp import weighting
 from fastmlp.diagnosis import require_valid
 from fastmlp.errors import BadValuesError
 from fastmlp.network import Network
-from fastmlp.sklearn import inputs, lbfgs, parameters, samples, stochastic
+from fastmlp.sklearn import inputs, lbfgs, parameters, prediction, stochastic
 from fastmlp.sklearn.objective import Objective
 from fastmlp.sklearn.weights import Settings, WeightList, Weights
 
@@ -132,13 +133,21 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         _require_width("X", X.shape[1], model.net.sizes[0])
         try:
             with model.lock:
-                outputs = samples.predict(model, X)
+                outputs = prediction.predict(model, X)
         except BadValuesError:
             pass
         else:
             return outputs.astype(np.promote_types(X.dtype, model.dtype), copy=False)
         inputs.fully_checked(self, X)  # raises scikit-learn's error for NaN and infinity
         raise _overflow("X", model.dtype)
+
+    def __copy__(self) -> Any:
+        # With shared weights, assigning one estimator's coefs_ would change the other's.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        if self.__sklearn_is_fitted__():
+            twin._weights = copy.deepcopy(self._weights)
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_weights" in vars(self)

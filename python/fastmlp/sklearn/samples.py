@@ -15,12 +15,10 @@ from fastmlp.preparation import Rows, on_device
 Table = NDArray[np.float64]
 
 
-def predict(model: Model, X: Any) -> NDArray[Any]:
-    """The outputs for all of X, (n_samples, n_outputs)."""
-    if not isinstance(X, np.ndarray):
-        return SparseSamples(model, X).predict(np.arange(X.shape[0]))
-    out = np.empty((len(X), model.net.sizes[-1]), model.dtype)
-    model.programs["predict",].run((X, out), None, 0, 0)
+def predict_dense(model: Model, X: Any, rows: Rows | None = None) -> NDArray[Any]:
+    """The outputs for those rows of X (None: all), with a row each."""
+    out = np.empty((len(X if rows is None else rows), model.net.sizes[-1]), model.dtype)
+    model.programs["predict",].run((X, out), rows, 0, 0)
     return out
 
 
@@ -33,9 +31,7 @@ class Samples:
         self._arrays = self._arranged(X, rest)
 
     def predict(self, rows: Rows) -> NDArray[Any]:
-        out = np.empty((len(rows), self._model.net.sizes[-1]), self._model.dtype)
-        self._model.programs["predict",].run((self._arrays[0], out), rows, 0, 0)
-        return out
+        return predict_dense(self._model, self._arrays[0], rows)
 
     def gradient(self, rows: Rows | None = None) -> tuple[float, NDArray[Any]]:
         """The loss and its flat gradient, both summed over `rows` (None: all)."""
@@ -72,7 +68,7 @@ class SparseSamples(Samples):
 
     def predict(self, rows: Rows) -> NDArray[Any]:
         chunks = self._chunks(rows, self._height)
-        return np.concatenate([predict(self._model, arrays[0]) for _, arrays in chunks])
+        return np.concatenate([predict_dense(self._model, arrays[0]) for _, arrays in chunks])
 
     def gradient(self, rows: Rows | None = None) -> tuple[float, NDArray[Any]]:
         model = self._model
