@@ -5,7 +5,7 @@
 
 namespace fastmlp::dlpack {
 
-inline constexpr std::int32_t cuda_device = 2;
+inline constexpr std::int32_t cuda_device = 2, cuda_managed = 13;
 inline constexpr std::uint32_t major_version = 1;
 inline constexpr std::uint64_t read_only_flag = 1;
 

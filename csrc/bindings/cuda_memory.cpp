@@ -108,6 +108,9 @@ py::tuple borrow(py::capsule& capsule) {
     memory->read_only = (managed->flags & dlpack::read_only_flag) != 0;
   }
   const dlpack::Tensor& tensor = managed->tensor;
+  if (tensor.device_type != dlpack::cuda_device && tensor.device_type != dlpack::cuda_managed) {
+    throw py::type_error("the array is not on an NVIDIA GPU");
+  }
   if (tensor.lanes != 1) throw py::type_error("the array's elements are vectors");
   memory->address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
   memory->device = tensor.device;

@@ -10,11 +10,15 @@
 
 namespace fastmlp::cuda {
 
+struct OutOfMemory : std::bad_alloc {
+  [[nodiscard]] const char* what() const noexcept override { return "the GPU is out of memory"; }
+};
+
 inline void check(cudaError_t status,
                   std::source_location where = std::source_location::current()) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report this error again
-  if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory();
   const std::string path = where.file_name();
   throw std::runtime_error("CUDA error at " + path.substr(path.rfind('/') + 1) + ":" +
                            std::to_string(where.line()) + ": " + cudaGetErrorString(status));

@@ -17,36 +17,28 @@ namespace fastmlp::cuda {
 namespace {
 
 // Asking about Ctrl-C leaves the GPU idle for a moment, so it is not done more often than this.
-constexpr double seconds_between_pauses = 0.1;
-// Two windows are queued at a time, and a pause has to wait for both.
-constexpr double seconds_per_window = 0.025;
-constexpr Index first_window_steps = 8;
-
-class Stopwatch {
- public:
-  [[nodiscard]] double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
+constexpr std::chrono::milliseconds time_between_pauses{100};
+// Parameters times samples. A pause waits for two windows, which even float64 on a slow GPU then
+// finishes in well under a second.
+constexpr Index work_per_window = Index{1} << 33;
+constexpr Index update_cost_in_samples = 32;
 
 // Sends windows until `send_next` or `settle` returns false, or the caller gives up. `settle`
 // follows each wait for all that was sent. Returns whether the caller gave up.
 template <class SendNext, class Settle>
 bool drive(Feed& feed, const Samples& samples, SendNext&& send_next, Settle&& settle) {
+  using Clock = std::chrono::steady_clock;
   for (bool more = true; more;) {
-    const Stopwatch since_pause;
+    const Clock::time_point pause = Clock::now() + time_between_pauses;
     try {
-      while (more && since_pause.seconds() < seconds_between_pauses) more = send_next();
+      while (more && Clock::now() < pause) more = send_next();
     } catch (const std::bad_alloc&) {  // from making a graph; the earlier steps still happen
       feed.drain();
-      settle(since_pause.seconds());
+      settle();
       throw;
     }
     feed.drain();
-    more &= settle(since_pause.seconds());
+    more &= settle();
     if (more && samples.interrupted != nullptr && samples.interrupted()) return true;
   }
   return false;
@@ -63,15 +55,6 @@ Outcome outcome_of_steps(const Faults& faults) {
 
 Index steps_taken(const Faults& faults, Index queued) {
   return lesser(queued, (Index{faults.stop} + 1) / 2);
-}
-
-// A power of two, so that a few graphs serve any number of steps.
-Index window_steps(const CudaProgram& program, Index rows, Index most) {
-  const double seconds_per_step = program.seconds_per_sample * static_cast<double>(rows);
-  const double wanted = seconds_per_step > 0 ? seconds_per_window / seconds_per_step
-                                             : static_cast<double>(first_window_steps);
-  return static_cast<Index>(std::bit_floor(
-      static_cast<std::uint64_t>(std::clamp(wanted, 1.0, static_cast<double>(most)))));
 }
 
 // Describes the batches of a call to `train`.
@@ -152,7 +135,7 @@ class CudaEngine final : public Engine {
       done += part.count;
       return done < whole.count;
     };
-    outcome.interrupted = drive(feed, samples, send_next, [](double) { return true; });
+    outcome.interrupted = drive(feed, samples, send_next, [] { return true; });
     outcome.bad_arrays = feed.faults().bad_arrays;
     return outcome;
   }
@@ -170,8 +153,10 @@ class CudaEngine final : public Engine {
     });
     const CudaProgram::Prepared ready = program.prepare(lesser(batching.size, feed.max_rows()));
     const bool in_parts = ready.rows < batching.size;
+    const Index step_work = parameters_.layout().size * (ready.rows + update_cost_in_samples);
     const Index most_steps =
-        in_parts ? 1 : std::min({Feed::max_batches, total, feed.max_rows() / ready.rows});
+        std::min({in_parts ? 1 : total, Feed::max_batches, feed.max_rows() / ready.rows,
+                  ceil_div(work_per_window, greater(step_work, 1))});
     feed.reserve(most_steps, ready.rows);
 
     const Index first_step = step;
@@ -182,7 +167,9 @@ class CudaEngine final : public Engine {
     std::vector<Batch> window;
 
     const auto send_steps = [&] {
-      const Index steps = window_steps(program, ready.rows, lesser(most_steps, total - queued));
+      // A power of two, so that a few graphs serve any number of steps.
+      const auto steps =
+          static_cast<Index>(std::bit_floor<std::uint64_t>(lesser(most_steps, total - queued)));
       window.clear();
       for (Index k = 0; k < steps; ++k) window.push_back(schedule.at(queued + k));
       feed.send(window, [&](const Batch* table) {
@@ -213,11 +200,8 @@ class CudaEngine final : public Engine {
       in_parts ? send_part() : send_steps();
       return queued < total && is_healthy();
     };
-    const auto settle = [&](double seconds) {
-      const Index before = std::exchange(step, first_step + steps_taken(feed.faults(), queued));
-      if (step > before) {
-        program.seconds_per_sample = seconds / static_cast<double>((step - before) * batching.size);
-      }
+    const auto settle = [&] {
+      step = first_step + steps_taken(feed.faults(), queued);
       return is_healthy();
     };
     const bool interrupted = drive(feed, samples, send_next, settle);

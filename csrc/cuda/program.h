@@ -31,7 +31,6 @@ class CudaProgram final : public Program {
   }
 
   Graphs graphs;
-  double seconds_per_sample = 0;  // of the last training, or 0
 
  private:
   struct Reserved {

@@ -6,19 +6,17 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from types import EllipsisType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from types import EllipsisType
-
     from numpy.typing import NDArray
 
     from fastmlp._cuda import Memory
 
-    _Key = int | slice | EllipsisType | None
+_Key: TypeAlias = int | np.integer | slice | EllipsisType | None
 
 DLPACK_CUDA = 2
 DLPACK_VERSION = (1, 0)
@@ -128,7 +126,7 @@ class GpuArray:
     def __getitem__(self, key: _Key | tuple[_Key, ...]) -> GpuArray:
         """A view, by NumPy's basic indexing."""
         keys = list(key) if isinstance(key, tuple) else [key]
-        if not all(isinstance(k, int | np.integer | slice) or k is None or k is ... for k in keys):
+        if not all(isinstance(k, _Key) and not isinstance(k, bool) for k in keys):
             raise IndexError("a GpuArray takes only integers, slices, None and ... as indices")
         spare_axes = self.ndim - sum(k is not None and k is not ... for k in keys)
         if spare_axes < 0 or keys.count(...) > 1:
