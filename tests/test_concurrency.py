@@ -1,7 +1,6 @@
 """Ctrl-C, Python threads, and the floating-point mode of the caller."""
 
 import ctypes
-import ctypes.util
 import platform
 import signal
 import threading
@@ -153,7 +152,7 @@ def test_threads_with_networks_and_kernels_of_their_own_do_not_disturb_each_othe
 @pytest.mark.cpu_variants
 @pytest.mark.one_gpu_path
 def test_the_floating_point_mode_of_the_caller_is_never_changed(device, rng):
-    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    libm = ctypes.CDLL(None)  # Python itself links it
     net, Z = network([4, 9, 4], device=device), normal(rng, 4, 4)
 
     def assert_mode(_=None):

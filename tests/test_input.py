@@ -5,7 +5,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from cases import FLOATS, assert_same, network, parameters
 from fastmlp import kernels
@@ -31,6 +30,11 @@ def among_nans(array):
     return view
 
 
+def to_polars(array):
+    polars = pytest.importorskip("polars")
+    return (polars.DataFrame if array.ndim == 2 else polars.Series)(array)
+
+
 def to_pandas(array, dtype=None):
     return (pd.DataFrame if array.ndim == 2 else pd.Series)(array, dtype=dtype)
 
@@ -53,7 +57,7 @@ FORMS = {
     "memoryview": memoryview,
     "pandas": to_pandas,
     "pandas nullable": lambda array: to_pandas(array, "Float64"),
-    "polars": lambda array: (pl.DataFrame if array.ndim == 2 else pl.Series)(array),
+    "polars": to_polars,
 }
 
 
@@ -153,8 +157,11 @@ def test_inputs_are_never_written_to(device, rng, tmp_path):
     assert kernels.loss("mse", y, y, device=device)[0] == 0
 
 
-@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
 class TestDataFrames:
+    @pytest.fixture(params=["pandas", "polars"])
+    def library(self, request):
+        return pytest.importorskip(request.param)
+
     @pytest.fixture
     def frame(self, library, rng):
         flags, counts = rng.random(20) < 0.5, rng.integers(9, size=20)

@@ -102,11 +102,8 @@ def of_passes(net, t, dtype):
         largest_A = np.abs(A) + operand(A, e.A[l - 1])
         moved = carried(dZ.T, e.dZ[l].T, largest_A) + carried(A.T, e.A[l - 1].T, dZ).T
         e.dW[l] = (product_error(dZ.T, A, eps) + moved) / m
-        ones = np.ones((m, 1))
-        moved = carried(dZ.T, e.dZ[l].T, ones)
-        if net.bfloat16:  # db is the sum of dZ, or its product with ones, which rounds it first
-            moved += e.dZ[l].T @ ones + np.abs((reference.to_bfloat16(dZ) - dZ).T @ ones)
-        e.db[l] = (product_error(dZ.T, ones, eps) + moved) / m
+        moved = np.minimum(e.dZ[l].sum(axis=0), 3 * np.linalg.norm(e.dZ[l], axis=0))
+        e.db[l] = (sum_error(m, np.abs(dZ).sum(axis=0), eps) + moved)[:, None] / m
     return e
 
 
