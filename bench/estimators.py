@@ -90,9 +90,11 @@ def checked_pair(case: Case, X: Any) -> tuple[Any, Any]:
     return ours, theirs
 
 
-def race(ours: harness.Work, theirs: harness.Work, options: Any) -> dict[str, float]:
+def race(
+    ours: harness.Work, theirs: harness.Work, options: Any, warm_up: bool = True
+) -> dict[str, float]:
     """Both on all threads, and then the peer on one. The limit is set outside the timing."""
-    turns = partial(harness.race, rounds=options.rounds, seconds=options.seconds)
+    turns = partial(harness.race, rounds=options.rounds, seconds=options.seconds, warm_up=warm_up)
     times = turns({OURS: ours, f"{PEER}: all threads": theirs})
     with BLAS.limit(limits=1):
         times |= turns({f"{PEER}: one thread": theirs})
@@ -102,7 +104,8 @@ def race(ours: harness.Work, theirs: harness.Work, options: Any) -> dict[str, fl
 def time_fit(case: Case, X: Any, options: Any) -> float:
     checked_pair(case, X)
     ours, theirs = case.estimators()
-    times = race(partial(ours.fit, X, case.y), partial(theirs.fit, X, case.y), options)
+    fits = (partial(each.fit, X, case.y) for each in (ours, theirs))
+    times = race(*fits, options, warm_up=len(case.y) < 1000)  # the check warmed the long ones
     gain = harness.speedup(times)
     harness.row(
         *(case.name, X.dtype.name, f"{ours.n_iter_}, {theirs.n_iter_}"),
