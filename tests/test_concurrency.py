@@ -63,6 +63,7 @@ def wide(device="cpu", **options):
     return network([1, 256, 256, 1], device=device, **options)
 
 
+@pytest.mark.no_sim
 def test_ctrl_c_stops_a_fit_at_a_completed_step(device, ctrl_c):
     net, twin = (network([5, 40, 3], optimizer=fastmlp.Adam(0.01), device=device) for _ in range(2))
     X, y = data_for(net, 30)
@@ -75,6 +76,7 @@ def test_ctrl_c_stops_a_fit_at_a_completed_step(device, ctrl_c):
 
 
 @pytest.mark.cpu_variants
+@pytest.mark.no_sim
 def test_ctrl_c_inside_one_long_step_leaves_it_untaken(device, ctrl_c):
     net, twin = (wide(device, optimizer=fastmlp.Adam(ctrl_c.rate)) for _ in range(2))
     X = long_input(2**30)
