@@ -85,7 +85,6 @@ def test_ctrl_c_inside_one_long_step_leaves_it_untaken(device, ctrl_c):
     assert_same(net, twin)
 
 
-@pytest.mark.cpu_variants
 @pytest.mark.no_sim
 def test_ctrl_c_does_not_wait_for_a_long_run_of_steps(device, monkeypatch, ctrl_c):
     """A busy machine can make one native call far longer than its pace intended."""
