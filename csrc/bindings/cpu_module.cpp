@@ -1,7 +1,9 @@
 #include <pybind11/numpy.h>
+#include <pybind11/stl.h>
 
 #include "bindings/bindings.h"
 #include "cpu/device.h"
+#include "cpu/program.h"
 #include "cpu/threads.h"
 #include "math/random.h"
 
@@ -12,7 +14,7 @@ Array foreign_array(py::handle, bool) { throw py::type_error("the CPU takes NumP
 namespace {
 
 std::unique_ptr<Device> open_device(std::string_view cap, int teams, int members, Index tile_rows) {
-  if (teams > 0 && (members < 1 || tile_rows < 1 || tile_rows > cpu::most_tile_rows)) {
+  if (teams > 0 && (members < 1 || tile_rows < 0 || tile_rows > cpu::most_tile_rows)) {
     throw py::value_error("not a possible split");
   }
   return std::make_unique<cpu::CpuDevice>(cap, cpu::Split{teams, members, tile_rows});
@@ -26,6 +28,30 @@ py::array_t<Index> shuffled(Index count, std::uint64_t seed, Index step, Index s
   const math::Shuffle shuffle(count, seed, step);
   for (Index i = start; i < stop; ++i) rows[i - start] = shuffle(i);
   return order;
+}
+
+// The next two let tests see the partition for more cores than they have, as on AVX-512.
+constexpr cpu::Geometry widest = {4, 16, 4};
+
+py::tuple chosen_split(py::handle plan, Index rows, int threads) {
+  const cpu::Layers layers(plan.attr("sizes").cast<std::vector<Index>>(), widest);
+  const cpu::CpuProgram program(to_plan(plan), layers.each, widest, cpu::Rounding::exact);
+  const int useful = std::min(threads, useful_threads(program.workload, rows));
+  const cpu::Split split = choose_split(program.workload, greater(rows, 1), std::max(useful, 1));
+  return py::make_tuple(split.teams, split.members, split.tile_rows);
+}
+
+// A thread's blocks, each as (first row, end row, first column, end column).
+py::list share_of(Index rows, Index grain, Index columns, Index index, Index parts) {
+  if (std::min({rows, grain, columns, index + 1, parts - index}) < 1)
+    throw py::value_error("no such share");
+  const cpu::Panels panels(columns, widest);
+  py::list blocks;
+  for_share(rows, grain, panels, index, parts, [&](const cpu::Block& block) {
+    blocks.append(py::make_tuple(block.rows.begin, block.rows.end, panels.start(block.panels.begin),
+                                 panels.start(block.panels.end)));
+  });
+  return blocks;
 }
 
 }  // namespace
@@ -42,6 +68,8 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("thread_count", cpu::thread_limit);
   module.def("set_core_quota", cpu::set_core_quota);
   module.def("shuffled", shuffled);
+  module.def("chosen_split", chosen_split);
+  module.def("share_of", share_of);
 #ifdef __clang__
   module.attr("COMPILER") = __VERSION__;
 #else

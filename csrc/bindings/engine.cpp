@@ -14,7 +14,7 @@ namespace fastmlp::bindings {
 namespace {
 
 constexpr std::size_t max_arrays = 8;
-constexpr std::chrono::milliseconds signal_interval{100};
+constexpr std::chrono::milliseconds signal_interval{200};
 
 using RuleTuple = std::tuple<std::string_view, double, double, double>;
 using ScalarsTuple = std::array<double, sizeof(math::StepScalars) / sizeof(double)>;
@@ -24,10 +24,11 @@ math::UpdateRule to_rule(const RuleTuple& rule) {
   return {parse<math::Method>(method_names, method), beta1, beta2, clip_norm};
 }
 
+using Clock = std::chrono::steady_clock;
+thread_local Clock::time_point next_check;
+
 // Runs Python's signal handlers now and then. One that raises leaves its exception set.
 bool interrupted() {
-  using Clock = std::chrono::steady_clock;
-  static thread_local Clock::time_point next_check;
   if (Clock::now() < next_check) return false;
   const py::gil_scoped_acquire gil;
   next_check = Clock::now() + signal_interval;
@@ -112,6 +113,8 @@ class ProgramHandle {
     const auto scalars = to_table<const math::StepScalars>(scalars_table, false);
     const auto reports = to_table<StepReport>(reports_table, true);
     if (reports.size() != scalars.size()) throw py::value_error("expected one report per step");
+    // A call of the usual length leaves handlers to run after it, when the network is free.
+    next_check = Clock::now() + signal_interval;
     replay(to_samples(arrays, rows, seed, storage), {batch_size, first_batch, shuffle}, rule,
            scalars, reports.data());
   }

@@ -20,21 +20,13 @@ class CpuEngine final : public Engine {
  public:
   CpuEngine(const Kernels<S>& kernels, const std::vector<Index>& sizes, Rounding rounding,
             Split forced)
-      : kernels_(kernels), rounding_(rounding), forced_(forced) {
-    Index backward_size = 0;
-    for (std::size_t l = 1; l < sizes.size(); ++l) {
-      const Layer& layer =
-          layers_.emplace_back(Layer{sizes[l - 1], sizes[l], Panels(sizes[l], kernels.geometry),
-                                     Panels(sizes[l - 1], kernels.geometry), size_, backward_size});
-      size_ += (layer.fan_in + 1) * layer.outputs.padded();
-      backward_size += layer.fan_out * layer.inputs.padded();
-    }
+      : kernels_(kernels), rounding_(rounding), forced_(forced), layers_(sizes, kernels.geometry) {
     // The extra lines keep an element of each buffer out of one cache set.
-    size_ = round_up(size_, page_bytes / sizeof(S)) + 5 * cache_line / Index{sizeof(S)};
+    size_ = round_up(layers_.size, page_bytes / sizeof(S)) + 5 * cache_line / Index{sizeof(S)};
     const Index copies = rounding == Rounding::exact ? 3 : 4;
-    S* state = state_.reserve(copies * size_ + backward_size);
-    weights_ = {.layers = layers_.data(),
-                .depth = std::ssize(layers_),
+    S* state = state_.reserve(copies * size_ + layers_.backward_size);
+    weights_ = {.layers = layers_.each.data(),
+                .depth = std::ssize(layers_.each),
                 .rounding = rounding,
                 .parameters = state,
                 .first_moment = state + size_,
@@ -44,7 +36,7 @@ class CpuEngine final : public Engine {
   }
 
   std::unique_ptr<Program> compile(const Plan& plan) override {
-    return std::make_unique<CpuProgram>(plan, layers_, kernels_.geometry, rounding_);
+    return std::make_unique<CpuProgram>(plan, layers_.each, kernels_.geometry, rounding_);
   }
 
   Outcome run(Program& program, const Samples& samples) override {
@@ -111,7 +103,11 @@ class CpuEngine final : public Engine {
   }
 
   Split split_for(CpuProgram& program, Index rows, int threads) const {
-    if (threads == forced_.threads()) return forced_;
+    if (threads == forced_.threads()) {
+      return forced_.tile_rows > 0
+                 ? forced_
+                 : with_tiles(program.workload, rows, forced_.teams, forced_.members);
+    }
     if (program.split_rows != rows || program.split_threads != threads) {
       program.split = choose_split(program.workload, rows, threads);
       program.split_rows = rows;
@@ -138,8 +134,8 @@ class CpuEngine final : public Engine {
     const bool forward = std::exchange(forward_stale_, false);
     const bool backward = program.goes_backward && std::exchange(backward_stale_, false);
     const bool first = program.reaches_input && std::exchange(first_stale_, false);
-    for (std::size_t l = 0; (forward || backward || first) && l < layers_.size(); ++l) {
-      kernels_.publish(weights_, layers_[l], forward, l == 0 ? first : backward);
+    for (std::size_t l = 0; (forward || backward || first) && l < layers_.each.size(); ++l) {
+      kernels_.publish(weights_, layers_.each[l], forward, l == 0 ? first : backward);
     }
   }
 
@@ -154,7 +150,7 @@ class CpuEngine final : public Engine {
   void for_each_run(State state, const Array& flat, Copy copy) {
     S* packed = buffer(state);
     auto* plain = reinterpret_cast<S*>(flat.data);
-    for (const Layer& layer : layers_) {
+    for (const Layer& layer : layers_.each) {
       for (Index row = 0; row <= layer.fan_in; ++row, plain += layer.fan_out) {
         for (Index panel = 0; panel < layer.outputs.count; ++panel) {
           copy(packed + layer.panel_offset(panel) + row * layer.outputs.width(panel),
@@ -167,7 +163,7 @@ class CpuEngine final : public Engine {
   const Kernels<S>& kernels_;
   Rounding rounding_;
   Split forced_;
-  std::vector<Layer> layers_;
+  Layers layers_;
   Index size_ = 0;  // of a parameter-sized buffer
   Pages<S> state_, gradients_, tiles_;
   Weights<S> weights_{};

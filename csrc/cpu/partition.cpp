@@ -9,29 +9,27 @@
 namespace fastmlp::cpu {
 namespace {
 
-// A model of a recent core. Only the ratios matter, and those roughly.
-constexpr double l2_size = l2_bytes;
+// A model of a recent core. Only the ratios matter, and those roughly. Cores are taken to be far
+// apart, on different dies, so that a thread is added only where it is sure to pay.
+constexpr double l2_size = l2_bytes, l3_share = 6 << 20;
 constexpr double l3_bytes_per_cycle = 24;
-constexpr double crossing_bytes_per_cycle = 8;  // of data that another core has just written
+constexpr double crossing_bytes_per_cycle = 2.5;  // of data that another core has just written
 constexpr double update_bytes_per_cycle = 6;
-constexpr double meeting_cycles = 1200;
-constexpr double start_cycles = 8000;  // to enter and leave a parallel region
-
-constexpr double most_tile_bytes = 32 << 20;
+constexpr double meeting_cycles = 2000;
+constexpr double start_cycles = 8000;  // to hand out work and collect it
 
 Index tile_rows(const Workload& work, Index team_rows, int members) {
-  const double cache = l2_size * members / 2;
-  const double weights = work.weight_bytes + work.backward_bytes;
   // A tile should stay in L2. But each one reads the weights and adds to the gradient, and where
-  // those do not stay in L2 either, a long tile saves more.
-  const double in_cache =
-      std::clamp(cache / 2 / work.tile_bytes, 2.0 * strip_rows, 4.0 * strip_rows * members);
-  const double longest = work.has_gradient ? most_tile_rows : 4.0 * strip_rows * members;
-  const double wanted =
-      std::min(weights > cache ? longest : in_cache, most_tile_bytes / work.tile_bytes);
-  const Index most = std::clamp<Index>(static_cast<Index>(wanted), 1, most_tile_rows);
-  if (team_rows <= std::min(most + most / 2, most_tile_rows)) return team_rows;
-  const Index equal = ceil_div(team_rows, ceil_div(team_rows, most));
+  // those do not stay in L2 either, a long tile that stays in L3 saves more.
+  const bool weights_stay = work.weight_bytes + work.backward_bytes <= l2_size / 2 * members;
+  const double bytes = (weights_stay ? l2_size / 4 : l3_share) * members;
+  const double longest =
+      weights_stay || !work.has_gradient ? 4 * strip_rows * members : most_tile_rows;
+  const double shortest = std::clamp(4 * l3_share / work.tile_bytes, 1.0, 2.0 * strip_rows);
+  const Index wanted = std::min(
+      static_cast<Index>(std::clamp(bytes / work.tile_bytes, shortest, longest)), most_tile_rows);
+  if (team_rows <= std::min(2 * wanted, most_tile_rows)) return team_rows;
+  const Index equal = ceil_div(team_rows, ceil_div(team_rows, wanted));
   return equal > strip_rows ? std::min(round_up(equal, strip_rows / 2), most_tile_rows) : equal;
 }
 
@@ -53,7 +51,9 @@ double estimated_cycles(const Workload& work, Index rows, const Split& split) {
     cycles += work.weight_bytes / split.threads() / update_bytes_per_cycle;
     // Other teams' gradients come in to be summed, and the new weights go back out to them.
     crossing += 2 * work.weight_bytes / members * (1 - 1 / teams);
-    crossing += work.backward_bytes / members * (1 - 1.0 / split.threads());
+    crossing += 2 * work.backward_bytes / members * (1 - 1.0 / split.threads());
+    if (split.members > 1) crossing += work.straddled_bytes / 2;
+    cycles += start_cycles * std::log2(split.threads());
   }
   return cycles + crossing / crossing_bytes_per_cycle + start_cycles * std::log2(split.threads());
 }
@@ -69,12 +69,18 @@ int useful_threads(const Workload& work, Index rows) {
   return useful_threads(static_cast<double>(rows) * work.cycles + work.weight_bytes / per_byte);
 }
 
+Split with_tiles(const Workload& work, Index rows, int teams, int members) {
+  return {teams, members, tile_rows(work, ceil_div(rows, teams), members)};
+}
+
 Split choose_split(const Workload& work, Index rows, int threads) {
   Split best;
   double least = std::numeric_limits<double>::infinity();
   for (int members = 1; members <= threads; ++members) {
-    for (int teams = 1; teams <= std::min<Index>(threads / members, rows); ++teams) {
-      const Split split = {teams, members, tile_rows(work, ceil_div(rows, teams), members)};
+    // Each team has a gradient, so large weights must be shared among enough members.
+    const bool one_team = work.has_gradient && work.weight_bytes > l3_share * members;
+    for (int teams = 1; teams <= std::min<Index>(threads / members, one_team ? 1 : rows); ++teams) {
+      const Split split = with_tiles(work, rows, teams, members);
       const double cycles = threads == 1 ? 0 : estimated_cycles(work, rows, split);
       if (cycles < least) least = cycles, best = split;
     }

@@ -18,17 +18,21 @@ struct Split {
 
 // What the partition knows of a plan. Counts are per sample.
 struct Workload {
-  double cycles = 0;          // of arithmetic
-  double tile_bytes = 0;      // in all the buffers
-  double shared_bytes = 0;    // that every member of a team reads, whoever wrote them
-  double meetings = 0;        // of a team, per tile
-  double weight_bytes = 0;    // not per sample: the parameters,
-  double backward_bytes = 0;  // and their copy for the backward pass
+  double cycles = 0;           // of arithmetic
+  double tile_bytes = 0;       // in all the buffers
+  double shared_bytes = 0;     // that every member of a team reads, whoever wrote them
+  double meetings = 0;         // of a team, per tile
+  double weight_bytes = 0;     // not per sample: the parameters,
+  double backward_bytes = 0;   // and their copy for the backward pass
+  double straddled_bytes = 0;  // of the parameters, in panels that two members would share
   bool has_gradient = false;
 };
 
 // The number of threads past which `cycles` of divisible work gains nothing.
 int useful_threads(double cycles);
+
+// That many teams and members, with tiles that suit them.
+Split with_tiles(const Workload& work, Index rows, int teams, int members);
 
 // The split of `rows` samples with the least estimated time.
 Split choose_split(const Workload& work, Index rows, int threads);

@@ -10,6 +10,15 @@ constexpr double cycles_per_vector = 4;  // of a load, an epilogue or another pa
 
 }  // namespace
 
+Layers::Layers(const std::vector<Index>& sizes, const Geometry& geometry) {
+  for (std::size_t l = 1; l < sizes.size(); ++l) {
+    const Panels outputs(sizes[l], geometry), inputs(sizes[l - 1], geometry);
+    each.push_back({sizes[l - 1], sizes[l], outputs, inputs, size, backward_size});
+    size += (sizes[l - 1] + 1) * outputs.padded();
+    backward_size += sizes[l] * inputs.padded();
+  }
+}
+
 CpuProgram::CpuProgram(Plan plan, const std::vector<Layer>& layers, const Geometry& geometry,
                        Rounding rounding)
     : plan_(std::move(plan)) {
@@ -43,6 +52,9 @@ void CpuProgram::add_product(const Op& op, const Layer& layer, const Geometry& g
       static_cast<double>(multiply_adds) / static_cast<double>(geometry.lanes) / fmas_per_cycle;
   if (op.kind == OpKind::weight_gradient) {
     workload.has_gradient = true;
+    // Where the panels do not divide evenly, members meet in one, and it crosses after each update.
+    if (panels.count % 2 == 1 || panels.wide_count > 0)
+      workload.straddled_bytes += weight_bytes / static_cast<double>(panels.count);
     if (panels.count == 1)
       workload.shared_bytes += static_cast<double>(panels.padded() * geometry.scalar_bytes);
     return;

@@ -6,6 +6,14 @@
 
 namespace fastmlp::cpu {
 
+// A network's layers, laid out one after another.
+struct Layers {
+  Layers(const std::vector<Index>& sizes, const Geometry& geometry);
+
+  std::vector<Layer> each;
+  Index size = 0, backward_size = 0;
+};
+
 // A plan with its buffers laid out and its work estimated.
 class CpuProgram final : public Program {
  public:

@@ -69,9 +69,9 @@ struct Sigmoid {
 template <class T>
 struct Softplus {
   using E = Elementary<T>;
-  static constexpr bool needs_z = false;
+  static constexpr bool needs_z = true;
   static FASTMLP_INLINE T value(T z) { return Relu<T>::value(z) + E::log1p(E::exp(-E::abs(z))); }
-  static FASTMLP_INLINE T slope(T, T a) { return -E::expm1(-a); }
+  static FASTMLP_INLINE T slope(T z, T) { return Sigmoid<T>::value(z); }
 };
 
 template <class T>

@@ -44,11 +44,14 @@ class Boundary:
     def __init__(self, model: Model, transposed: bool) -> None:
         self.model = model
         self.transposed = transposed  # samples="columns"
+        self._plain_row = None if transposed else model.net.sizes[:1]
         self.feature_names: tuple[str, ...] | None = None
         self.flat_output = False  # the last fit had a flat y and one output
 
     def inputs(self, X: Any, name: str = "X", allow_one: bool = False) -> Array:
         """X as (m, n[0]); with `allow_one`, a 1-D X stays as it is."""
+        if type(X) is np.ndarray and X.dtype is self.model.dtype and X.shape[1:] == self._plain_row:
+            return X
         array = as_array(X, name, self.model.device)
         if array is not X and self.feature_names is not None:
             self.check_names(name, self.names_of(X), self.feature_names)

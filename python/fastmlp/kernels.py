@@ -17,7 +17,7 @@ from fastmlp.architecture import ACTIVATIONS, OUTPUTS, PAIRED_OUTPUT, TARGET_DOM
 from fastmlp.arrays import Array, to_host
 from fastmlp.diagnosis import first_bad_value
 from fastmlp.errors import BadValuesError
-from fastmlp.operands import FLOAT32, Call, order_of, require_matrix
+from fastmlp.operands import FLOAT32, Call, order_of, plain_product, require_matrix
 from fastmlp.optimizers import Optimizer
 from fastmlp.plan import Plan
 
@@ -42,6 +42,9 @@ def matmul(
 
     With `bfloat16`, float32 operands are rounded to it, and summed in float32.
     """
+    plain = out is device is None and not bfloat16
+    if plain and (result := plain_product(A, B, None, "identity")) is not None:
+        return result
     return _product(Call(device, A=A, B=B), ("A", "B"), "identity", bfloat16, out)
 
 
@@ -57,6 +60,9 @@ def dense(
 ) -> Any:
     """g(W A + b) in one kernel, for W (n, k), A (k, m) and b (n, 1)."""
     g = arguments.choice("activation", activation, ACTIVATIONS)
+    plain = out is device is None and not bfloat16 and type(b) is np.ndarray and b.ndim == 2
+    if plain and (result := plain_product(W, A, b, g)) is not None:
+        return result
     return _product(Call(device, W=W, A=A, b=b), ("W", "A"), g, bfloat16, out)
 
 
@@ -190,9 +196,8 @@ def _product(call: Call, names: tuple[str, str], g: str, bfloat16: bool, out: An
     left, right, *bias = call.arrays
     (m, k), (inner, n) = require_matrix(names[0], left), require_matrix(names[1], right)
     if k != inner:
-        raise ValueError(
-            f"{names[1]} must have shape ({k}, {n}) to follow {names[0]}, {(m, k)}; got {(inner, n)}"
-        )
+        expected = f"{(k, n)} to follow {names[0]}, {(m, k)}"
+        raise ValueError(f"{names[1]} must have shape {expected}; got {(inner, n)}")
     if bias and bias[0].shape != (m, 1):
         raise ValueError(f"b must have shape ({m}, 1); got {bias[0].shape}")
     if bfloat16 and call.dtype != FLOAT32:

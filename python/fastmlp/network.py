@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -75,7 +74,7 @@ class Network:
         seed: int | None = 0,
     ) -> None:
         net = Architecture.checked(sizes, activation, output, loss, dropout)
-        seed = secrets.randbits(32) if seed is None else seed
+        seed = int.from_bytes(os.urandom(4), "little") if seed is None else seed
         seed = arguments.integer("seed", seed, 0, MAX_SEED)
         model = Model(net, checked_precision(dtype), backends.resolve(device), seed)
         self._attach(model, samples, Adam() if optimizer is None else optimizer, standardize)

@@ -26,7 +26,8 @@ class Call:
                 if self.gpu not in (None, array.device):
                     raise ValueError(f"the operands are on both {self.gpu} and {array.device}")
                 self.gpu = array.device
-            if array.dtype is not FLOAT32 and not np.can_cast(array.dtype, FLOAT32):
+            narrow = array.dtype is FLOAT32 or array.dtype == cuda.BFLOAT16
+            if not narrow and not np.can_cast(array.dtype, FLOAT32):
                 self.dtype = FLOAT64
         self.name = (self.gpu or "cpu") if device is None else backends.resolve(device)
         if self.gpu not in (None, self.name):
@@ -68,6 +69,23 @@ class Call:
         if array.dtype == self.dtype and array.flags.aligned:
             return array
         return array.astype(self.dtype)
+
+
+def plain_product(A: Any, B: Any, bias: Any, g: str) -> Array | None:
+    """g(A B + bias) on the CPU if the operands need no `Call`, which costs a small product dearly.
+
+    None if they need conversion, or an error that explains them.
+    """
+    if type(A) is type(B) is np.ndarray and (A.dtype is FLOAT32 or A.dtype is FLOAT64):
+        try:
+            (m, k), (inner, n) = A.shape, B.shape
+            if k == inner:
+                result = np.empty((m, n), A.dtype)
+                backends.open_device("cpu").matmul(A, B, bias, g, False, result)
+                return result
+        except (TypeError, ValueError):
+            pass
+    return None
 
 
 def require_matrix(name: str, array: Array) -> tuple[int, int]:

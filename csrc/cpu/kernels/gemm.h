@@ -19,7 +19,7 @@ struct Product {
   Index packed_rows = 0;
   Strided<const S> B{};
   bool B_is_padded = false;  // to whole vectors
-  Index pass_depth = block_depth;
+
   bool fetch_A = false;  // it lies beyond this core's L2, with little between its rows
 };
 
@@ -106,8 +106,8 @@ template <class S, class Where, class Finish>
 void multiply(const Product<S>& product, const Block& block, GemmScratch<S>& scratch,
               Lookahead& lookahead, Where destination, Finish finish) {
   const Rounding rounding = product.rounding;
-  for (Index k = 0; k < product.depth || k == 0; k += product.pass_depth) {
-    const Range pass = {k, lesser(k + product.pass_depth, product.depth)};
+  for (Index k = 0; k < product.depth || k == 0; k += block_depth) {
+    const Range pass = {k, lesser(k + block_depth, product.depth)};
     const Index depth = packed_depth(pass.size(), rounding);
     const bool pack_A = rounding != Rounding::exact ||
                         (product.A.col_stride != 1 && block.panels.size() >= reuses_worth_packing &&

@@ -66,7 +66,7 @@ void dot_products(const Matmul<S>& p, Range rows, GemmScratch<S>& scratch) {
   if constexpr (cols < most_dot_columns) {
     if (p.cols > cols) return dot_products<S, cols + 1>(p, rows, scratch);
   }
-  constexpr int height = cols <= 2 || vector_registers > 16 ? 4 : 2;
+  constexpr int height = lesser(vector_registers / 2 / cols, 8);
   constexpr Index most_depth = GemmScratch<S>::b_size / most_dot_columns;
   for (Index k = 0; k < p.depth; k += most_depth) {
     const Index depth = lesser(most_depth, p.depth - k);
@@ -82,17 +82,45 @@ void dot_products(const Matmul<S>& p, Range rows, GemmScratch<S>& scratch) {
   finish_in_place(transposed(p), {0, cols}, rows);
 }
 
+// out (+)= A B over `depth` rows of B, from row k.
+template <class S, int depth>
+FASTMLP_INLINE void add_scaled_rows(const Matmul<S>& p, Index k, Range cols) {
+  const Strided<const S> A = p.A.from(0, k), B = p.B.from(k, 0);
+  const Strided<S> out = p.out;
+  const auto add = [&, rows = p.rows](Index j, Index count) __attribute__((always_inline)) {
+    Vector<S> b[depth];
+#pragma GCC unroll 8
+    for (int n = 0; n < depth; ++n) {
+      b[n] = gather(B.at(n, 0) + j, 1, count);
+    }
+    for (Index i = 0; i < rows; ++i) {
+      Vector<S> sum{};
+#pragma GCC unroll 8
+      for (int n = 0; n < depth; ++n) sum += *A.at(i, n) * b[n];
+      S* to = out.at(i, 0) + j;
+      scatter(to, 1, k == 0 ? sum : sum + gather<S>(to, 1, count), count);
+    }
+  };
+  Index j = cols.begin;
+  for (; j + lanes<S> <= cols.end; j += lanes<S>) add(j, lanes<S>);
+  if (j < cols.end) add(j, cols.end - j);
+}
+
+// With too few rows of A to reuse a panel, follow B's rows through memory instead.
+template <class S>
+FASTMLP_APART void streamed_product(const Matmul<S>& p, Range cols) {
+  constexpr int streams = 8;
+  Index k = 0;
+  for (; k + streams <= p.depth; k += streams) add_scaled_rows<S, streams>(p, k, cols);
+  for (; k < p.depth; ++k) add_scaled_rows<S, 1>(p, k, cols);
+  finish_in_place(p, {0, p.rows}, cols);
+}
+
 template <class S>
 void tiled_product(const Matmul<S>& p, GemmScratch<S>& scratch, int index, int parts) {
   const Panels panels(p.cols, geometry<S>);
-  // With too few rows to reuse B, read it in shallow passes, which follow its rows through memory.
-  const bool streaming = p.rows <= tallest_tile && p.B.col_stride == 1 && panels.count > parts;
-  const Product<S> product = {.A = p.A,
-                              .depth = p.depth,
-                              .panels = panels,
-                              .rounding = p.rounding,
-                              .B = p.B,
-                              .pass_depth = streaming ? 16 : block_depth};
+  const Product<S> product = {
+      .A = p.A, .depth = p.depth, .panels = panels, .rounding = p.rounding, .B = p.B};
   const auto in_place = [&](const Strip& strip) {
     return p.out.col_stride == 1 && panels.used(strip.panel) == strip.width;
   };
@@ -141,9 +169,13 @@ template <class S>
 void matmul(const Matmul<S>& given, GemmScratch<S>& scratch, int index, int parts) {
   const Matmul<S> flipped = transposed(given);
   for (const Matmul<S>* p = &given; p != nullptr; p = p == &given ? &flipped : nullptr) {
-    if (p->cols <= most_dot_columns && p->A.col_stride == 1 && p->depth >= lanes<S> * p->cols &&
-        p->rounding == Rounding::exact) {
+    if (p->rounding != Rounding::exact || p->depth == 0) break;
+    if (p->cols <= most_dot_columns && p->A.col_stride == 1 && p->depth >= lanes<S> * p->cols) {
       return dot_products(*p, share(p->rows, index, parts), scratch);
+    }
+    if (p->rows <= tallest_tile && p->B.col_stride == 1 && p->out.col_stride == 1 &&
+        p->cols >= 4 * panel_vectors * lanes<S> * parts) {
+      return streamed_product(*p, share(p->cols, index, parts));
     }
   }
   tiled_product(tiled_cost(flipped) < tiled_cost(given) ? flipped : given, scratch, index, parts);

@@ -26,13 +26,15 @@ FASTMLP_INLINE S converted(Element element, const ScalingColumns* scaling, Index
 }
 
 template <class S, class Element>
-void convert_rows(const Transfer<S>& transfer, const Index* rows) {
-  const auto [array, count, width, buffer, scaling] = transfer;
+void convert_rows(Array array, Index count, Index width, Rows<S> buffer,
+                  const ScalingColumns* scaling, const Index* rows) {
   for (Index i = 0; i < count; ++i)
     store(buffer[i] + (width - 1) / lanes<S> * lanes<S>, Vector<S>{});
   if (array.col_stride == sizeof(Element) && !array.swapped) {
     for (Index i = 0; i < count; ++i) {
-      __builtin_prefetch(array.at(rows[lesser(i + rows_ahead, count - 1)], 0));
+      const char* ahead = array.at(rows[lesser(i + rows_ahead, count - 1)], 0);
+      for (Index byte = 0; byte < width * array.col_stride; byte += cache_line)
+        __builtin_prefetch(ahead + byte);
       const char* __restrict from = array.at(rows[i], 0);
       S* __restrict to = buffer[i];
       for (Index col = 0; col < width; ++col) {
@@ -41,16 +43,18 @@ void convert_rows(const Transfer<S>& transfer, const Index* rows) {
     }
     return;
   }
-  // A few columns at a time, so that a column-major array is read along its lines and pages.
-  constexpr Index band = 4;
-  for (Index first = 0; first < width; first += band) {
-    for (Index i = 0; i < count; ++i) {
-      for (Index col = first; col < lesser(first + band, width); ++col) {
-        const auto element = read_element<Element>(array.at(rows[i], col), array.swapped);
-        buffer[i][col] = converted<S>(element, scaling, col);
+  // Column by column, so that a column-major array is read along its lines and pages.
+  const auto convert_columns = [&](auto swapped) {
+    for (Index col = 0; col < width; ++col) {
+      const char *from = array.at(0, col), *ahead = array.at(0, lesser(col + 1, width - 1));
+      for (Index i = 0; i < count; ++i) {
+        const Index offset = rows[i] * array.row_stride;
+        __builtin_prefetch(ahead + offset, 0, 2);
+        buffer[i][col] = converted<S>(read_element<Element>(from + offset, swapped), scaling, col);
       }
     }
-  }
+  };
+  array.swapped ? convert_columns(std::true_type{}) : convert_columns(std::false_type{});
 }
 
 // Copies and checks in one pass. x * 0 is 0 unless x is not finite.
@@ -60,10 +64,12 @@ bool copy_finite_rows(const Transfer<S>& transfer, const Index* rows) {
   const Index whole = width / lanes<S> * lanes<S>;
   Bits<S> seen{};
   for (Index i = 0; i < count; ++i) {
-    __builtin_prefetch(array.at(rows[lesser(i + rows_ahead, count - 1)], 0));
+    const auto* ahead =
+        reinterpret_cast<const S*>(array.at(rows[lesser(i + rows_ahead, count - 1)], 0));
     const auto* from = reinterpret_cast<const S*>(array.at(rows[i], 0));
     S* to = buffer[i];
     const auto put = [&](Index col, Vector<S> v) {
+      __builtin_prefetch(ahead + col);
       store(to + col, v);
       seen |= bit_cast<Bits<S>>(v * 0);
     };
@@ -98,8 +104,10 @@ FASTMLP_APART bool load_rows(const Transfer<S>& transfer, const Index* rows, mat
     const bool finite = copy_finite_rows(transfer, rows);
     if (domain == math::Domain::real) return finite;
   } else {
-    with_dtype(array.dtype,
-               [&](auto tag) { convert_rows<S, typename decltype(tag)::Type>(transfer, rows); });
+    with_dtype(array.dtype, [&](auto tag) {
+      convert_rows<S, typename decltype(tag)::Type>(array, transfer.count, transfer.width,
+                                                    transfer.buffer, transfer.scaling, rows);
+    });
   }
   return rows_in_domain(transfer, domain);
 }

@@ -33,6 +33,8 @@ class Worker {
   }
 
  private:
+  static constexpr Index steps_between_questions = 16;  // asking costs a tiny step 5%
+
   struct Batch {
     Index step;
     Index index;  // within its epoch
@@ -44,6 +46,7 @@ class Worker {
     // One team's last tile completes the gradient, so the update can be that product's epilogue.
     const bool fused = training && split_.teams == 1 && job_.rule.clip_norm == 0;
     const bool afresh = team_rows(batch).size() <= split_.tile_rows;
+    if (i % steps_between_questions == steps_between_questions - 1) ask_whether_interrupted();
     const Tally pass = combine(run_tiles(batch, next, fused));
     const auto teams = static_cast<int>(lesser(split_.teams, positions(batch).size()));
     if (!training && teams > 1 && job_.schedule.op_count > job_.schedule.sample_ops) {
@@ -69,7 +72,10 @@ class Worker {
       locate(tile_at(*next, team_rows(*next).begin), next_rows_);
     for (Index first = mine.begin; first < mine.end; first += split_.tile_rows) {
       const bool last = first + split_.tile_rows >= mine.end;
-      if (first > mine.begin && stopping()) break;
+      if (first > mine.begin) {
+        ask_whether_interrupted();
+        if (job_.crew->team_stops(team_)) break;
+      }
       Index* const current = next_rows_;
       next_rows_ = rows_;
       rows_ = current;
@@ -85,11 +91,10 @@ class Worker {
     return tally;
   }
 
-  // Meets the team between tiles, when no weight is changing, to learn whether to give up.
-  bool stopping() {
+  // No weight changes while thread 0 is here, since an update starts with a meeting of all.
+  void ask_whether_interrupted() {
     const auto interrupted = job_.samples.interrupted;
     if (thread_ == 0 && interrupted != nullptr && mode_.ask(interrupted)) job_.crew->request_stop();
-    return job_.crew->team_stops(team_);
   }
 
   [[nodiscard]] Range positions(const Batch& batch) const {
