@@ -14,7 +14,7 @@
 namespace fastmlp::cuda {
 namespace {
 
-// The pool keeps up to this share of the GPU's memory for reuse, and returns the rest.
+// The pool keeps freed memory for reuse while it holds less than this share of the GPU's.
 constexpr std::size_t cached_share_divisor = 32;
 // Pinning is slow, so a lane starts large enough for most calls.
 constexpr std::size_t least_lane_bytes = std::size_t{256} << 10;

@@ -16,6 +16,8 @@ namespace {
 // Enough rows for any product to fill a GPU. More samples take several passes.
 constexpr Index scratch_bytes = Index{256} << 20;
 constexpr Index tallest_tile = 256;
+// Past these, reading a thin layer's weights once for each sample costs more than two launches.
+constexpr Index max_thin_rows = 1024, max_thin_inputs = 512;
 
 bool is_load(const Op& op) { return op.kind == OpKind::load || op.kind == OpKind::load_labels; }
 bool is_gradient(const Op& op) { return op.kind == OpKind::weight_gradient; }
@@ -25,18 +27,28 @@ bool is_product(const Op& op) {
 }
 
 // The operations of one launch: one product, all the weight gradients, or a run of row operations.
-using Stage = std::span<const Op>;
+struct Stage : std::span<const Op> {
+  bool multiplies;
+};
 
-std::vector<Stage> cut_into_stages(std::span<const Op> ops) {
+// With `thin`, the last layer's products count as row operations where those can do them.
+std::vector<Stage> cut_into_stages(const PassSource& source, bool thin) {
+  const auto multiplies = [&](const Op& op) {
+    if (!is_product(op) || is_gradient(op) || !thin) return is_product(op);
+    const LayerLayout& layer = source.layout.layer(op.layer);
+    return op.layer == 1 || op.layer < std::ssize(source.layout.layers) ||
+           layer.fan_out > max_thin_outputs || layer.fan_in > max_thin_inputs ||
+           (op.kind == OpKind::dense && (op.slope != none || op.dropout > 0));
+  };
   std::vector<Stage> stages;
-  while (!ops.empty()) {
+  for (std::span<const Op> ops = source.plan.ops; !ops.empty();) {
     std::size_t length = 1;
     const auto joins = [&](const Op& op) {
-      if (is_product(ops[0])) return is_gradient(ops[0]) && is_gradient(op);
-      return !is_product(op) && length < RowStage::max_ops;
+      if (multiplies(ops[0])) return is_gradient(ops[0]) && is_gradient(op);
+      return !multiplies(op) && length < RowStage::max_ops;
     };
     while (length < ops.size() && joins(ops[length])) ++length;
-    stages.push_back(ops.first(length));
+    stages.push_back({ops.first(length), multiplies(ops[0])});
     ops = ops.subspan(length);
   }
   return stages;
@@ -47,7 +59,8 @@ class LayeredPass final : public Pass {
   explicit LayeredPass(const PassSource& source)
       : source_(source),
         plan_(source.plan),
-        stages_(cut_into_stages(plan_.ops)),
+        stages_(cut_into_stages(source, false)),
+        thin_stages_(cut_into_stages(source, true)),
         dtype_(source.precision == Precision::float64 ? DType::f64 : DType::f32),
         element_bytes_(dtype_ == DType::f64 ? sizeof(double) : sizeof(float)),
         starts_(plan_.widths.size(), none),
@@ -78,7 +91,7 @@ class LayeredPass final : public Pass {
     scratch_ = DeviceMemory(rows * row_elements_ * element_bytes_);
     std::size_t bytes = 0;
     for (const Stage stage : stages_) {
-      if (!is_product(stage[0])) continue;
+      if (!stage.multiplies) continue;
       bytes = std::max(bytes, workspace_bytes(products(stage, nullptr, rows), source_.precision));
     }
     workspace_ = DeviceMemory(bytes);
@@ -86,8 +99,8 @@ class LayeredPass final : public Pass {
 
   Partials enqueue(const Batch* batch, Index rows, cudaStream_t stream) override {
     Partials partials{gradient_.data(), gradient_.bytes() > 0 ? 1 : 0, losses_.data<double>(), 0};
-    for (const Stage stage : stages_) {
-      if (is_product(stage[0])) {
+    for (const Stage stage : rows <= max_thin_rows ? thin_stages_ : stages_) {
+      if (stage.multiplies) {
         multiply(products(stage, batch, rows), source_.precision,
                  {workspace_.data(), workspace_.bytes()}, stream);
         continue;
@@ -107,6 +120,11 @@ class LayeredPass final : public Pass {
   }
 
  private:
+  // An Array has no read-only form.
+  [[nodiscard]] char* parameters() const {
+    return static_cast<char*>(const_cast<void*>(source_.parameters));
+  }
+
   [[nodiscard]] Index pitch(int buffer) const {
     return round_up(plan_.widths[buffer], row_alignment);
   }
@@ -123,17 +141,38 @@ class LayeredPass final : public Pass {
   [[nodiscard]] RowOp row_op(const Op& op) const {
     const auto rows = [&](int b) { return b == none ? Rows{} : Rows{data(b), pitch(b)}; };
     const int widest = is_loss(op) ? op.A : (op.kind == OpKind::store ? op.source : op.out);
-    return {rows(op.source),      rows(op.out), rows(op.Z),      rows(op.A),  rows(op.slope),
-            rows(op.log_A),       rows(op.Y),   rows(op.weight), rows(op.dA), source_.scaling(op),
-            plan_.widths[widest], op.column,    op.value,        op.array,    op.kind,
-            op.activation,        op.loss,      op.domain};
+    RowOp found{.source = rows(op.source),
+                .out = rows(op.out),
+                .Z = rows(op.Z),
+                .A = rows(op.A),
+                .slope = rows(op.slope),
+                .log_A = rows(op.log_A),
+                .Y = rows(op.Y),
+                .weight = rows(op.weight),
+                .dA = rows(op.dA),
+                .scaling = source_.scaling(op),
+                .width = plan_.widths[widest],
+                .column = op.column,
+                .value = op.value,
+                .array = op.array,
+                .kind = op.kind,
+                .activation = op.activation,
+                .loss = op.loss,
+                .domain = op.domain};
+    if (is_product(op)) {
+      const LayerLayout& layer = source_.layout.layer(op.layer);
+      found.W = {parameters() + layer.offset * element_bytes_, layer.pitch};
+      found.width = layer.fan_out;
+      found.fan_in = static_cast<int>(layer.fan_in);
+      found.rounds_operands = source_.precision == Precision::bfloat16;
+    }
+    return found;
   }
 
   // Samples are rows here, so every matrix is the transpose of the one in the equations.
   [[nodiscard]] Product product(const Op& op, const Batch* batch, Index rows) const {
     const LayerLayout& layer = source_.layout.layer(op.layer);
-    char* const flat = is_gradient(op) ? gradient_.data()
-                                       : static_cast<char*>(const_cast<void*>(source_.parameters));
+    char* const flat = is_gradient(op) ? gradient_.data() : parameters();
     const Array W =
         matrix(flat + layer.offset * element_bytes_, layer.fan_in, layer.fan_out, layer.pitch);
     const Array b =
@@ -181,7 +220,7 @@ class LayeredPass final : public Pass {
 
   const PassSource& source_;
   const Plan& plan_;
-  std::vector<Stage> stages_;
+  std::vector<Stage> stages_, thin_stages_;
   DType dtype_;
   Index element_bytes_;
   std::vector<Index> starts_;  // of each buffer, in elements per sample; `none` if it is never read

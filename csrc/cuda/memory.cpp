@@ -8,11 +8,15 @@
 
 namespace fastmlp::cuda {
 
+constexpr std::size_t large_bytes = std::size_t{1} << 30;
+
 // A pool, because cudaMalloc can cost more than a whole prediction, and cudaFree waits for every
 // stream. Synchronising makes the block valid on all streams.
 DeviceMemory::DeviceMemory(std::size_t bytes) : bytes_(bytes) {
   if (bytes == 0) return;
   const Gpu& gpu = Gpu::current();
+  // Or the pool might take all that there is, from every program, before it gave up.
+  if (bytes > large_bytes && bytes > gpu.free_bytes()) throw OutOfMemory();
   void* data = nullptr;
   check(cudaMallocFromPoolAsync(&data, bytes, gpu.pool, gpu.memory_stream));
   data_ = {data, Free{gpu.index}};

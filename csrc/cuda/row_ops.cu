@@ -1,11 +1,12 @@
 #include "cuda/row_ops.h"
 
-#include <algorithm>
 #include <bit>
+#include <span>
 
 #include "cuda/batch.cuh"
 #include "cuda/chunk.cuh"
 #include "cuda/launch.cuh"
+#include "cuda/row_products.cuh"
 #include "cuda/sums.cuh"
 
 namespace fastmlp::cuda {
@@ -158,18 +159,28 @@ __device__ __forceinline__ T loss(const RowOp& op, const Sample<T>& s) {
   return math::gated(sum, weight);
 }
 
+// `value` times g' at column j, or just `value` if the operation names neither A nor its slope.
+template <class T>
+__device__ __forceinline__ T chained(const RowOp& op, const Sample<T>& s, Index j, T value) {
+  if (op.slope.data != nullptr) return value * s.in(op.slope)[j];
+  if (op.A.data == nullptr) return value;
+  const Chunk<T, 1> a{s.in(op.A)[j]};
+  return value * activate(op.activation, Want::slope_from_value, a).slope.at[0];
+}
+
 template <class T>
 __device__ __forceinline__ void chain(const RowOp& op, const Sample<T>& s) {
-  const T *source = s.in(op.source), *A = s.in(op.A), *slope = s.in(op.slope);
+  s.for_columns(op.width,
+                [&](Index j) { s.in(op.out)[j] = chained(op, s, j, s.in(op.source)[j]); });
+}
+
+template <class T>
+__device__ __forceinline__ void thin_product(const RowOp& op, const Sample<T>& s) {
+  if (!s.exists) return;
+  const ThinLayer<T> layer(op, s.lane);
   T* out = s.in(op.out);
-  if (slope != nullptr) {
-    return s.for_columns(op.width, [&](Index j) { out[j] = source[j] * slope[j]; });
-  }
-  math::with_activation<T>(op.activation, [&](auto g) {
-    if constexpr (!decltype(g)::needs_z) {
-      s.for_columns(op.width, [&](Index j) { out[j] = source[j] * g.slope(T{}, A[j]); });
-    }
-  });
+  if (op.kind == OpKind::dense) return layer.forward(s.in(op.source), s.in(op.Z), out);
+  layer.backward(s.in(op.source), [&](int k, T dA) { out[k] = chained(op, s, k, dA); });
 }
 
 template <class T>
@@ -224,7 +235,7 @@ __global__ void __launch_bounds__(threads)
           softmax_backward(op, s);
           break;
         default:
-          break;
+          thin_product(op, s);
       }
       __syncwarp();
     }
@@ -245,7 +256,10 @@ int max_row_stage_blocks() {
 
 int launch_row_stage(const RowStage& stage, const Batch* batch, Index rows, Precision precision,
                      cudaStream_t stream) {
-  const Index widest = std::ranges::max(std::span(stage.ops, stage.count), {}, &RowOp::width).width;
+  Index widest = 1;
+  for (const RowOp& op : std::span(stage.ops, stage.count)) {
+    widest = greater(widest, op.W.data != nullptr ? warp_size : op.width);
+  }
   const auto lanes = static_cast<int>(std::bit_ceil<std::size_t>(lesser(widest, warp_size)));
   const auto blocks =
       static_cast<int>(lesser(ceil_div(rows * lanes, threads), max_row_stage_blocks()));

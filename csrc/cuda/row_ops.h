@@ -1,13 +1,16 @@
-// The operations of a plan that are not matrix products. Neighbours in the plan share one launch,
-// in which a few threads take each sample through all of them.
+// The operations of a plan other than large matrix products. Neighbours in the plan share one
+// launch, in which a few threads take each sample through all of them.
 #pragma once
 
 #include <cuda_runtime.h>
 
 #include "core/backend.h"
 #include "cuda/batch.h"
+#include "cuda/layout.h"
 
 namespace fastmlp::cuda {
+
+inline constexpr Index max_thin_outputs = 2 * row_alignment;
 
 // A plan's buffer: one row per sample. Null data is none.
 struct Rows {
@@ -26,6 +29,11 @@ struct RowOp {
   math::Activation activation;
   math::Loss loss;
   math::Domain domain;
+
+  // Of a product, whose `width` is its layer's fan-out, which is at most `max_thin_outputs`.
+  Rows W;  // and b, its last row
+  int fan_in;
+  bool rounds_operands;
 };
 
 struct RowStage {

@@ -7,18 +7,19 @@
 
 namespace fastmlp::cuda {
 
-// Combines `value` over each group of `lanes` neighbours, a power of two. The whole warp calls it.
+// Combines `value` over every `stride`-th lane of each group of `lanes` neighbours. Both are powers
+// of two. The whole warp calls it.
 template <class T, class Combine>
-__device__ __forceinline__ T across_lanes(T value, int lanes, Combine combine) {
-  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+__device__ __forceinline__ T across_lanes(T value, int lanes, Combine combine, int stride = 1) {
+  for (int distance = lanes / 2; distance >= stride; distance /= 2) {
     value = combine(value, __shfl_xor_sync(0xFFFFFFFFU, value, distance));
   }
   return value;
 }
 
 template <class T>
-__device__ __forceinline__ T lane_sum(T value, int lanes) {
-  return across_lanes(value, lanes, [](T a, T b) { return a + b; });
+__device__ __forceinline__ T lane_sum(T value, int lanes, int stride = 1) {
+  return across_lanes(value, lanes, [](T a, T b) { return a + b; }, stride);
 }
 
 // Every thread gets the sum. Overwrites the start of shared memory: one double for each warp.
