@@ -16,7 +16,7 @@ __device__ __forceinline__ int grid_col(unsigned lane) { return lane / 4 % 2 * 2
 __device__ __forceinline__ float in_own_register(float x) { return x + 0.0F; }
 
 #ifndef FUSED_FMA_UNROLL
-#define FUSED_FMA_UNROLL 2
+#define FUSED_FMA_UNROLL 1
 #endif
 constexpr int fma_unroll = FUSED_FMA_UNROLL;
 template <int tile_rows, int tile_cols>

@@ -20,13 +20,14 @@ __device__ __forceinline__ void meet(Barrier barrier, const Schedule& p, const P
 
 __device__ __forceinline__ void run_row_step(const Schedule& p, const Step& s, const Place& place) {
   const Share share(p, s, place);
+  share.clear_padding();
   switch (s.kind) {
     case Kind::load:
       return load_rows(p, share, place);
     case Kind::load_labels:
       return load_label_rows(share, place);
-    case Kind::check_sums:
-      return check_row_sums(share, place);
+    case Kind::check_domain:
+      return check_rows(share, place);
     case Kind::store:
       return store_rows(p, share, place);
     case Kind::activate:

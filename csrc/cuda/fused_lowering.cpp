@@ -93,8 +93,8 @@ class Lowering {
 
   void add_load(const Op& op) {
     write(begin(Kind::load, op, op.out), op.out);
-    if (op.domain != math::Domain::probabilities) return;
-    begin(Kind::check_sums, op, op.out).source = exact(op.out);
+    if (op.domain == math::Domain::real) return;
+    begin(Kind::check_domain, op, op.out).source = exact(op.out);
   }
 
   // A product finishes identity and relu in its registers. The rest take a step of their own.
@@ -164,7 +164,7 @@ class Lowering {
   Field new_value(int buffer) {
     const auto width = static_cast<int>(plan_.widths[buffer]);
     values_[buffer] = static_cast<int>(rooms_.size());
-    rooms_.push_back({static_cast<int>(round_up(width, quad)) * 4, now()});
+    rooms_.push_back({round_to_quad(width) * 4, now()});
     rooms_.push_back({padded(width) * 2, now()});
     return static_cast<Field>(values_[buffer]);
   }

@@ -13,6 +13,11 @@ namespace {
 
 using namespace fused;
 
+// Where a large batch would get a smaller tile than this, the layered pass serves it.
+constexpr int least_efficient_rows = 32;
+// A larger tile is not worth copying weights for.
+constexpr int most_rows_with_staging = 64;
+
 bool has(const Plan& plan, OpKind kind) {
   return std::ranges::count(plan.ops, kind, &Op::kind) > 0;
 }
@@ -60,42 +65,52 @@ class FusedPass final : public Pass {
   DeviceMemory gradients_, spills_, losses_;
 };
 
-// Whether a Schedule's small integers can describe it at all.
-bool is_describable(const PassSource& source) {
+// Whether the plan has a product to fuse, and a Schedule's small integers can describe it.
+bool is_candidate(const PassSource& source) {
   const Plan& plan = source.plan;
-  return source.layout.layers.size() <= max_layers && source.scalings.size() <= max_scalings &&
-         plan.ops.size() <= max_steps &&
-         std::ranges::all_of(source.layout.layers, [](const LayerLayout& layer) {
-           return greater(layer.fan_in, layer.fan_out) <= max_width;
-         });
+  const auto& layers = source.layout.layers;
+  const auto is_narrow = [](const LayerLayout& layer) {
+    return greater(layer.fan_in, layer.fan_out) <= max_width;
+  };
+  return source.precision != Precision::float64 &&
+         (has(plan, OpKind::dense) || has(plan, OpKind::dense_backward)) &&
+         plan.ops.size() <= max_steps && source.scalings.size() <= max_scalings &&
+         layers.size() <= max_layers && std::ranges::all_of(layers, is_narrow);
+}
+
+Kernel choose_kernel(const PassSource& source) {
+  if (source.precision == Precision::float32) return float32_kernel();
+  int blocks = 0;
+  for (const Op& op : source.plan.ops) {
+    if (op.kind != OpKind::weight_gradient) continue;
+    blocks += gradient_blocks(source.layout.layer(op.layer));
+  }
+  const Kernel usual = bfloat16_kernel(false);
+  return blocks <= usual.warps * usual.slots ? usual : bfloat16_kernel(true);
+}
+
+// The smallest tile with which one round of the multiprocessors takes the whole batch.
+int wanted_tile_rows(Index rows, const Kernel& kernel) {
+  const Index each = ceil_div(rows, device_attribute(cudaDevAttrMultiProcessorCount));
+  const Index most = Index{kernel.warps} * warp_size;
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<Index>(each, narrow, most)));
 }
 
 }  // namespace
 
 std::unique_ptr<Pass> make_fused_pass(const PassSource& source, Index rows) {
-  const Plan& plan = source.plan;
-  const bool has_product = has(plan, OpKind::dense) || has(plan, OpKind::dense_backward);
-  if (source.precision == Precision::float64 || !has_product || !is_describable(source))
-    return nullptr;
+  if (!is_candidate(source)) return nullptr;
+  const Kernel kernel = choose_kernel(source);
   const bool rounds = source.precision == Precision::bfloat16;
-  int blocks = 0;
-  for (const Op& op : plan.ops) {
-    if (op.kind == OpKind::weight_gradient)
-      blocks += gradient_blocks(source.layout.layer(op.layer));
-  }
-  const Kernel kernel = rounds ? bfloat16_kernel(blocks > 16) : float32_kernel();
-  const Lowered orders[] = {lower(plan, rounds, Order::at_end),
-                            lower(plan, rounds, Order::by_layer)};
+  const Lowered orders[] = {lower(source.plan, rounds, Order::at_end),
+                            lower(source.plan, rounds, Order::by_layer)};
   const int limit = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
-  const Index share = ceil_div(rows, device_attribute(cudaDevAttrMultiProcessorCount));
-  const int wanted = std::clamp<int>(std::bit_ceil<unsigned>(lesser(share, 1024)), narrow,
-                                     kernel.warps * warp_size);
-  for (int tile = wanted; tile >= std::min(wanted, 32); tile /= 2) {
+  const int wanted = wanted_tile_rows(rows, kernel);
+  for (int tile = wanted; tile >= std::min(wanted, least_efficient_rows); tile /= 2) {
     for (const bool may_stage : {false, true}) {
-      if (may_stage && tile > 64) continue;
       for (const Lowered& lowered : orders) {
-        if (const auto schedule =
-                make_schedule(source, lowered, kernel, {tile, may_stage}, limit)) {
+        const Tiling tiling{tile, may_stage && tile <= most_rows_with_staging};
+        if (const auto schedule = make_schedule(source, lowered, kernel, tiling, limit)) {
           return std::make_unique<FusedPass>(source, kernel, *schedule);
         }
       }

@@ -36,7 +36,7 @@ __device__ __forceinline__ void product(const Schedule& p, const Step& s, const 
       return records.moved(0, start + col * element_bytes);
     };
     const bool relu = is_forward && s.activation == math::Activation::relu;
-    const int width = ((s.width + quad - 1) & -quad) - col;
+    const int width = round_to_quad(s.width) - col;
     Tile tile{};
     if constexpr (is_forward) {
       tile.forward(records.moved(0, s.source), W.moved(0, col * bytes),

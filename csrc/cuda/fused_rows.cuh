@@ -52,13 +52,13 @@ struct Share {
   // The padding of `values` must be zero.
   __device__ __forceinline__ void write(int row, int col, const Quad& values) const {
     if (s.out != none) ptx::store(records.at(row, s.out + col * 4), values);
-    if (s.rounded == none) return;
-    char* const to = records.at(row, s.rounded + col * 2);
-    ptx::store(to, to_bfloat16(values));
-    if (col + quad < s.width) return;
+    if (s.rounded != none) ptx::store(records.at(row, s.rounded + col * 2), to_bfloat16(values));
+  }
+  // What lies past the last quad of the rounded field.
+  __device__ __forceinline__ void clear_padding() const {
 #pragma unroll 1
-    for (int next = quad; col + next < padded(s.width); next += quad) {
-      ptx::store(to + next * 2, uint2{0, 0});
+    for (int col = round_to_quad(s.width) + first_col; col < s.depth; col += lanes * quad) {
+      for_rows([&](int row) { ptx::store(records.at(row, s.rounded + col * 2), uint2{0, 0}); });
     }
   }
   __device__ __forceinline__ void write_second(int row, int col, const Quad& values) const {

@@ -159,7 +159,7 @@ std::optional<Schedule> make_schedule(const PassSource& source, const Lowered& l
     if (is_product(s)) {
       const Layer& layer = p.layers[s.layer];
       const int terms = s.kind == Kind::forward ? layer.fan_in : layer.fan_out;
-      s.depth = static_cast<std::int16_t>(rounds ? padded(terms) : round_up(terms, quad));
+      s.depth = static_cast<std::int16_t>(rounds ? padded(terms) : round_to_quad(terms));
       s.weights = layer.weights;
       s.weights_pitch = layer.weights_pitch;
       s.bias = s.db_layer != none ? p.layers[s.db_layer].db : layer.bias;
@@ -168,6 +168,8 @@ std::optional<Schedule> make_schedule(const PassSource& source, const Lowered& l
       s.column = blocks;
       s.jobs = static_cast<std::int16_t>(gradient_blocks(source.layout.layers[s.layer]));
       blocks += s.jobs;
+    } else if (s.rounded != none) {
+      s.depth = static_cast<std::int16_t>(padded(s.width));
     }
     p.steps[p.step_count++] = s;
     if (is_load(s)) p.load_count = p.step_count;

@@ -27,16 +27,18 @@ inline constexpr int record_header_bytes = 2 * sizeof(Index);
 
 // A width, rounded up to whole warp tiles.
 FASTMLP_INLINE constexpr int padded(int width) {
-  return width <= narrow ? narrow : (width + block_side - 1) / block_side * block_side;
+  return width <= narrow ? narrow : (width + block_side - 1) & -block_side;
 }
+
+FASTMLP_INLINE constexpr int round_to_quad(int width) { return (width + quad - 1) & -quad; }
 
 enum class Kind : std::uint8_t {
   // A group of warps takes its own samples through these.
   forward,   // source W + b, and relu if that is the activation
   backward,  // source W^T, times relu's slope at A if that is given
-  load,
+  load,      // checks only that the values are finite
   load_labels,
-  check_sums,
+  check_domain,
   unit,
   store,
   activate,  // g(source) * mask, with the slope in `second`
@@ -70,7 +72,9 @@ struct Step {
   std::int8_t db_layer = none;  // of a backward product that adds its result to that layer's db
 
   std::int16_t width = 0;  // of the result
-  std::int16_t depth = 0;  // of a product: how many terms each sum has, padding included
+  // Padding included: how many terms a product's sums have, or how wide another step's `rounded`
+  // is.
+  std::int16_t depth = 0;
   Field source = none, Z = none, A = none, slope = none, Y = none, weight = none;
   Field out = none, rounded = none, second = none;  // `rounded` is `out` in bfloat16
 

@@ -24,9 +24,10 @@ __device__ __forceinline__ void look_ahead(const Schedule& p, const Place& place
                                            int parity) {
   constexpr int line_bytes = 128;
   const int sample = first + place.lane;
-  if (place.member != p.members - 1 || place.lane >= p.group_rows || sample >= place.count) return;
-  const Index source_row = place.batch().source_row(sample);
+  if (place.member != p.members - 1 || place.lane >= p.group_rows) return;
+  const Index source_row = sample < place.count ? place.batch().source_row(sample) : 0;
   ptx::store(source_row_of(place.records, place.lane, parity), source_row);
+  if (sample >= place.count) return;
   for (int k = 0; k < p.load_count; ++k) {
     const Step& s = p.steps[k];  // a load, or the check of one
     const Array& array = place.batch().arrays[s.array];
@@ -59,11 +60,12 @@ struct Gather {
   [[nodiscard]] __device__ __forceinline__ bool has(int row) const {
     return place.first + row < place.count;
   }
+  // A row that the batch lacks gives an address that must not be used.
   [[nodiscard]] __device__ __forceinline__ char* at(int row, int col) const {
     const Index source = in_order
                              ? place.first + row
                              : ptx::load<Index>(source_row_of(place.records, row, place.parity));
-    return const_cast<char*>(data) + source * row_stride + col * col_stride;
+    return const_cast<char*>(data) + col * col_stride + source * row_stride;
   }
   [[nodiscard]] __device__ __forceinline__ bool has_quads() const {
     return col_stride == 4 && ((reinterpret_cast<Index>(data) | row_stride) % quad_bytes) == 0;
@@ -74,14 +76,11 @@ __device__ __forceinline__ ColumnScaling scaling_of(const Schedule& p, const Ste
   return s.scaling == none ? ColumnScaling{} : p.scalings[s.scaling];
 }
 
-// Fills a field from `fetch(address, col)`, which gives a quad, and checks its domain.
+// Fills a field from `fetch(address, col)`, which gives a quad.
 template <int in_flight, class Fetch>
 __device__ __forceinline__ void gather_quads(const Share& t, const Gather& from, Fetch&& fetch) {
-  const auto all_in = [](math::Domain domain, const Quad& q) {
-    return math::in_domain(domain, q.at[0]) & math::in_domain(domain, q.at[1]) &
-           math::in_domain(domain, q.at[2]) & math::in_domain(domain, q.at[3]);
-  };
-  bool valid = true;
+  const int present = min(t.rows, from.place.count - from.place.first);
+  float poison = 0;  // stays zero, unless a NaN or an infinity is multiplied in
   t.for_quads([&](int col) {
 #pragma unroll 1
     for (int first = t.first_row; first < t.rows; first += in_flight * t.row_step) {
@@ -89,36 +88,38 @@ __device__ __forceinline__ void gather_quads(const Share& t, const Gather& from,
 #pragma unroll
       for (int k = 0; k < in_flight; ++k) {
         const int row = first + k * t.row_step;
-        if (row < t.rows && from.has(row)) values[k] = fetch(from.at(row, col), col);
+        const char* const at = from.at(min(row, t.rows - 1), col);
+        if (row < present) values[k] = fetch(at, col);
       }
 #pragma unroll
       for (int k = 0; k < in_flight; ++k) {
         const int row = first + k * t.row_step;
-        if (row >= t.rows) break;
-        valid &= all_in(math::Domain::real, values[k]);
-        if (t.s.domain != math::Domain::real) valid &= all_in(t.s.domain, values[k]);
-        t.write(row, col, values[k]);
+#pragma unroll
+        for (const float value : values[k].at) poison = fmaf(value, 0, poison);
+        if (row < t.rows) t.write(row, col, values[k]);
       }
     }
   });
-  if (!valid) report_bad_array(from.place.batch(), t.s.array);
+  if (poison != 0) report_bad_array(from.place.batch(), t.s.array);
 }
 
 __device__ __forceinline__ void load_rows(const Schedule& p, const Share& t, const Place& place) {
   const Gather from(t.s, place);
-  if (from.dtype == DType::f32 && t.s.scaling == none) {
-    const bool contiguous = from.has_quads();
-    return gather_quads<rows_in_flight>(t, from, [&](const char* at, int col) {
-      return load_chunk<quad>(reinterpret_cast<const float*>(at), from.col_stride / 4,
-                              t.s.width - col, contiguous);
+  const bool is_plain = from.dtype == DType::f32 && t.s.scaling == none;
+  if (is_plain && from.has_quads() && t.s.width % quad == 0) {
+    gather_quads<rows_in_flight>(t, from, [](const char* at, int) { return ptx::load<Quad>(at); });
+  } else if (is_plain) {
+    gather_quads<rows_in_flight / 2>(t, from, [&](const char* at, int col) {
+      return t.make(col, [&](int e) { return ptx::load<float>(at + e * from.col_stride); });
+    });
+  } else {
+    const ColumnScaling scaling = scaling_of(p, t.s);
+    gather_quads<1>(t, from, [&](const char* at, int col) {
+      return t.make(col, [&](int e) {
+        return load_value<float>(at + e * from.col_stride, from.dtype, scaling, col + e);
+      });
     });
   }
-  const ColumnScaling scaling = scaling_of(p, t.s);
-  gather_quads<1>(t, from, [&](const char* at, int col) {
-    return t.make(col, [&](int e) {
-      return load_value<float>(at + e * from.col_stride, from.dtype, scaling, col + e);
-    });
-  });
 }
 
 __device__ __forceinline__ void load_label_rows(const Share& t, const Place& place) {
@@ -130,12 +131,18 @@ __device__ __forceinline__ void load_label_rows(const Share& t, const Place& pla
   });
 }
 
-__device__ __forceinline__ void check_row_sums(const Share& t, const Place& place) {
+// Zero, which fills the padding, is in every domain.
+__device__ __forceinline__ void check_rows(const Share& t, const Place& place) {
   t.for_rows([&](int row) {
-    const float sum = t.row_sum([&](int col) { return t.read(t.s.source, row, col); });
-    if (place.first + row < place.count && !math::sums_to_one(sum)) {
-      report_bad_array(place.batch(), t.s.array);
-    }
+    bool valid = true;
+    const float sum = t.row_sum([&](int col) {
+      const Quad values = t.read(t.s.source, row, col);
+#pragma unroll
+      for (const float value : values.at) valid &= math::in_domain(t.s.domain, value);
+      return values;
+    });
+    if (t.s.domain == math::Domain::probabilities) valid &= math::sums_to_one(sum);
+    if (!valid && place.first + row < place.count) report_bad_array(place.batch(), t.s.array);
   });
 }
 
