@@ -89,7 +89,7 @@ def test_pytorch_weights():
     assert max(run("pytorch_weights")) < 1e-6
 
 
-@pytest.mark.parametrize("page", ["notation", "pytorch", "file-format"])
+@pytest.mark.parametrize("page", ["../README", "guide", "notation", "pytorch", "file-format"])
 def test_the_code_on_a_page(page, tmp_path, monkeypatch):
     """The pages make their own assertions."""
     text = (EXAMPLES.parent / "docs" / f"{page}.md").read_text(encoding="utf-8")

@@ -1,5 +1,8 @@
 set(instruction_sets baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# The compiler knows its target. CMAKE_SYSTEM_PROCESSOR names the host, even under a Mac's -arch.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" FASTMLP_X86_64)
+if(FASTMLP_X86_64)
   list(APPEND instruction_sets avx2 avx512)
   set(avx2_flags -mavx2 -mfma)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)

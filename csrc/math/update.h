@@ -37,7 +37,7 @@ struct StepScalars {
 FASTMLP_INLINE double clip_factor(const UpdateRule& rule, const StepScalars& step,
                                   double summed_gradient_squares) {
   const double norm = step.gradient_scale * std::sqrt(summed_gradient_squares);
-  if (!is_finite(norm)) return norm - norm;  // NaN, which the update reports as divergence
+  if (!is_finite(norm)) return norm * 0;  // NaN, which the update reports as divergence
   return norm > rule.clip_norm ? rule.clip_norm / norm : 1;
 }
 

@@ -45,7 +45,7 @@ def matmul(
     plain = out is device is None and not bfloat16
     if plain and (result := plain_product(A, B, None, "identity")) is not None:
         return result
-    return _product(Call(device, A=A, B=B), ("A", "B"), "identity", bfloat16, out)
+    return _product(Call(device, bfloat16, A=A, B=B), ("A", "B"), "identity", bfloat16, out)
 
 
 def dense(
@@ -63,7 +63,7 @@ def dense(
     plain = out is device is None and not bfloat16 and type(b) is np.ndarray and b.ndim == 2
     if plain and (result := plain_product(W, A, b, g)) is not None:
         return result
-    return _product(Call(device, W=W, A=A, b=b), ("W", "A"), g, bfloat16, out)
+    return _product(Call(device, bfloat16, W=W, A=A, b=b), ("W", "A"), g, bfloat16, out)
 
 
 def add_bias(Z: Any, b: Any, *, out: Any = None, device: str | None = None) -> Any:

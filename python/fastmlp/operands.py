@@ -13,11 +13,14 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Call:
-    """Operands as aligned arrays of one float type, and the device that will run on them."""
+    """Operands as aligned arrays of one float type, and the device that will run on them.
+
+    With `rounding`, the first two stay as they are if both are bfloat16 on a GPU.
+    """
 
     __slots__ = ("arrays", "dtype", "gpu", "name", "native")
 
-    def __init__(self, device: str | None, **operands: Any) -> None:
+    def __init__(self, device: str | None, rounding: bool = False, /, **operands: Any) -> None:
         arrays = [as_array(value, name, None) for name, value in operands.items()]
         self.gpu: str | None = None  # where the GPU operands are, and so where the result goes
         self.dtype: np.dtype[Any] = FLOAT32
@@ -33,7 +36,8 @@ class Call:
         if self.gpu not in (None, self.name):
             raise ValueError(f"device is {self.name}, but the operands are on {self.gpu}")
         self.native = backends.open_device(self.name)
-        self.arrays = list(map(self._converted, arrays))
+        kept = 2 if rounding and arrays[0].dtype == arrays[1].dtype == cuda.BFLOAT16 else 0
+        self.arrays = [*arrays[:kept], *map(self._converted, arrays[kept:])]
 
     def output(self, out: Any, shape: tuple[int, ...], order: Any = "C") -> Array:
         """A new array for the result, or the user's `out`, checked."""

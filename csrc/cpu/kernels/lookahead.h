@@ -18,8 +18,8 @@ struct PrefetchStream {
       : at(reinterpret_cast<std::uintptr_t>(start)), step(step) {}
 
   FASTMLP_INLINE void advance() {
-    __builtin_prefetch(reinterpret_cast<const void*>(at), 0,
-                       2);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past the buffer
+    __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
     at += step;
   }
 };
