@@ -157,6 +157,22 @@ def test_inputs_are_never_written_to(device, rng, tmp_path):
     assert kernels.loss("mse", y, y, device=device)[0] == 0
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "float8_e4m3fn"])
+def test_narrow_floats_of_other_libraries(dtype):
+    X, net = np.arange(8.0).reshape(2, 4), network([4, 3])
+    given = X.astype(getattr(pytest.importorskip("ml_dtypes"), dtype))
+    np.testing.assert_array_equal(net.predict(given), net.predict(X))
+
+
+def test_one_row_of_a_frame_has_its_names_checked(rng):
+    frame, net = pd.DataFrame(rng.random((5, 3)), columns=list("abc")), network([3, 1])
+    net.fit(frame, frame["a"], epochs=1)
+    row = frame.iloc[0]
+    assert net.predict(row) == net.predict(pd.Series(row.to_numpy())) == net.predict(list(row))
+    with pytest.raises(ValueError, match="another order"):
+        net.predict(row[::-1])
+
+
 class TestDataFrames:
     @pytest.fixture(params=["pandas", "polars"])
     def library(self, request):

@@ -22,7 +22,7 @@ CHUNK_ELEMENTS = 2**17  # 1 MiB as float64, which stays in cache
 
 def as_array(data: Any, name: str, device: str | None = "cpu") -> Array:
     """A NumPy array of real numbers, or a GPU array if `data` is on `device` (None: any GPU)."""
-    if type(data) is np.ndarray and data.dtype.kind in "fiub":
+    if type(data) is np.ndarray and _kernels_read(data.dtype):
         return data
     if hasattr(data, "detach"):  # a tensor, which may be part of a graph
         data = data.detach()
@@ -71,6 +71,11 @@ def host_chunks(
             yield start, chunk
 
 
+def _kernels_read(dtype: np.dtype[Any]) -> bool:
+    """Only NumPy's own numbers. Another library's type, such as float8_e5m2, may claim a kind."""
+    return dtype.kind in "fiub" and dtype.isbuiltin != 2
+
+
 def _from_mixed_frame(frame: Any, name: str) -> NDArray[Any]:
     """Column by column, since pandas would box every value of a frame with bools and floats."""
     is_polars = hasattr(frame, "iter_columns")
@@ -90,9 +95,9 @@ def _from_host(data: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype.kind == "O":
         return _from_objects(array, name)
-    if array.dtype.kind in "fiub":
+    if _kernels_read(array.dtype):
         return array
-    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # JAX's bfloat16
+    if array.dtype.kind in "Vf" and np.can_cast(array.dtype, np.float32):  # JAX's narrow floats
         return array.astype(np.float32)
     if array.dtype.kind == "c":
         raise TypeError(f"{name} is complex; pass its real and imaginary parts as real columns")

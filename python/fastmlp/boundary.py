@@ -57,6 +57,10 @@ class Boundary:
             self.check_names(name, self.names_of(X), self.feature_names)
         width = self.model.net.sizes[0]
         if allow_one and array.shape == (width,):
+            if self.feature_names is not None and hasattr(X, "iloc"):  # a row of a pandas frame
+                labels = tuple(map(str, X.index))
+                if not set(labels).isdisjoint(self.feature_names):
+                    self.check_names(name, labels, self.feature_names)
             return array
         return self.rows_of(array, name, width)
 
