@@ -79,6 +79,23 @@ def fork_while_another_thread_fits():
     thread.join()
 
 
+def fork_while_another_thread_holds_the_network():
+    import signal
+    import threading
+
+    net, X = threaded_fit(), np.ones((4, 64))
+    paused = threading.Barrier(2)
+    options = {"epochs": 1, "callback": lambda _: (paused.wait(), paused.wait())}
+    thread = threading.Thread(target=net.fit, args=(X, X[:, :8]), kwargs=options)
+    thread.start()
+    paused.wait()
+    try:
+        in_forked_child(lambda: (signal.alarm(60), threaded_fit(net)))
+    finally:
+        paused.wait()
+    thread.join()
+
+
 def pool_of_workers(kind):
     import multiprocessing
 

@@ -39,7 +39,12 @@ def run(scenario, *arguments, status=0, **variables):
 
 
 @pytest.mark.parametrize(
-    "scenario", [scenarios.fork_after_a_fit, scenarios.fork_while_another_thread_fits]
+    "scenario",
+    [
+        scenarios.fork_after_a_fit,
+        scenarios.fork_while_another_thread_fits,
+        scenarios.fork_while_another_thread_holds_the_network,
+    ],
 )
 def test_a_forked_child_can_fit(scenario):
     run(scenario, OMP_NUM_THREADS="2")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import threading
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,7 @@ class Model:
         self.edits = 0  # changes to what the network computes, other than steps
         self.moments_start = 0  # the step at which the optimizer's moments were last zero
         self.set_scaling(Standardizer())
+        _models.add(self)
 
     @property
     def version(self) -> tuple[int, int]:
@@ -103,3 +105,21 @@ class Model:
                 f"sizes gives {self.net.parameter_count:,} parameters, which need "
                 f"{needed / 2**30:,.0f} GiB of memory; this machine has {present / 2**30:,.0f} GiB"
             )
+
+
+_models: WeakSet[Model] = WeakSet()
+
+
+def _free_orphaned_locks() -> None:
+    """A forked child has no other threads, so it would wait forever for a lock that one held.
+
+    If that thread was in a native call, the engine stays busy and refuses to run.
+    """
+    for model in _models:
+        if model.lock.acquire(blocking=False):
+            model.lock.release()
+        else:
+            model.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_free_orphaned_locks)
