@@ -212,5 +212,24 @@ def print_growth_over_long_input():
     print(peak_mebibytes() - before - predictions.nbytes / 2**20)
 
 
+def exit_during_a_daemon_threads_call(call):
+    import threading
+
+    import fastmlp
+
+    net, X = fastmlp.Network([64, 200, 1], device="cpu"), np.ones((4096, 64), np.float32)
+    calls = {"fit": lambda: net.fit(X, X[:, 0]), "matmul": lambda: fastmlp.kernels.matmul(X.T, X)}
+    started = threading.Event()
+
+    def forever():
+        while True:
+            calls[call]()
+            started.set()
+
+    threading.Thread(target=forever, daemon=True).start()
+    started.wait()
+    print("done")
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

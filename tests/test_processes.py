@@ -116,3 +116,8 @@ def test_memory_stays_flat_over_many_small_calls():
 def test_a_long_input_is_not_copied_and_needs_no_more_scratch_memory():
     # In MiB. X takes 64, and a layer's values for all of it would take 128.
     assert float(run(scenarios.print_growth_over_long_input, OMP_NUM_THREADS="2")) < 4
+
+
+@pytest.mark.parametrize("call", ["fit", "matmul"])
+def test_the_interpreter_exits_cleanly_around_a_daemon_thread(call):
+    assert "done" in run(scenarios.exit_during_a_daemon_threads_call, call)

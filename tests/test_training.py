@@ -200,3 +200,21 @@ def test_an_update_that_overflows_leaves_a_network_that_can_go_on(device, optimi
     assert np.isfinite(parameters(net)).all()
     net.W[1], net.b[1], net.optimizer = np.ones((70, 2)), np.ones((70, 1)), fastmlp.Adam()
     assert np.isfinite(net.fit(*data_for(net, 3), epochs=2).loss).all()
+
+
+def test_an_overflow_in_one_backward_pass_does_not_spoil_another(device):
+    net = fastmlp.Network([3, 5, 2], init=10.0, device=device)
+    cache = net.forward(np.ones((4, 3)))
+    good = net.backward(cache, np.zeros((4, 2)))
+    with np.errstate(all="ignore"):
+        net.backward(cache, output_grad=np.full((4, 2), 3e38))
+    net.step(good)
+    assert net.steps == 1
+
+
+def test_a_tiny_epsilon_leaves_weights_without_a_gradient_alone(device):
+    net = fastmlp.Network([2, 1], optimizer=fastmlp.Adam(eps=1e-45), device=device)
+    before = net.W[1]
+    net.train_step([[1.0, 0.0]], [5.0])
+    assert net.W[1][0, 0] != before[0, 0]
+    assert net.W[1][0, 1] == before[0, 1]

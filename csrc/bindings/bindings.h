@@ -3,6 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include "bindings/gil.h"
 #include "core/backend.h"
 
 namespace fastmlp::bindings {

@@ -34,7 +34,7 @@ std::shared_ptr<EngineHandle> make_engine(Device& device, const std::vector<Inde
   const auto precision = parse<Precision>(precision_names, precision_name);
   Index count = 0;
   for (std::size_t l = 1; l < sizes.size(); ++l) count += (sizes[l - 1] + 1) * sizes[l];
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   return std::make_shared<EngineHandle>(
       EngineHandle{device.make_engine(sizes, precision), count,
                    precision == Precision::float64 ? DType::f64 : DType::f32});
@@ -53,7 +53,7 @@ void matmul(Device& device, py::handle left, py::handle right, py::handle bias_o
   require(!bfloat16 || out.dtype == DType::f32);
   const Precision exact = out.dtype == DType::f32 ? Precision::float32 : Precision::float64;
   const auto g = parse<math::Activation>(activation_names, activation);
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   device.matmul(A, B, bias, g, bfloat16 ? Precision::bfloat16 : exact, out);
 }
 
@@ -64,7 +64,7 @@ void add(Device& device, py::handle Z_object, py::handle b_object, py::handle ou
   if (b.rows == 1) b.rows = out.rows, b.row_stride = 0;
   if (b.cols == 1) b.cols = out.cols, b.col_stride = 0;
   require(matches(Z, out.rows, out.cols, out.dtype) && matches(b, out.rows, out.cols, out.dtype));
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   device.add(Z, b, out);
 }
 
@@ -75,7 +75,7 @@ void map(Device& device, std::string_view what_name, std::string_view activation
   require(matches(Z, out.rows, out.cols, out.dtype));
   const auto what = parse<Map>(map_names, what_name);
   const auto g = parse<math::Activation>(activation_names, activation);
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   device.map(what, g, Z, out);
 }
 
@@ -83,7 +83,7 @@ void row_means(Device& device, py::handle Z_object, py::handle out_object) {
   const Array Z = to_array(Z_object);
   const Array out = to_output(out_object);
   require(out.cols == 1 && matches(Z, out.rows, Z.cols, out.dtype));
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   device.row_means(Z, out);
 }
 

@@ -30,9 +30,11 @@ constinit thread_local Clock::time_point next_check;
 // Runs Python's signal handlers now and then. One that raises leaves its exception set.
 bool interrupted() {
   if (Clock::now() < next_check) return false;
-  const py::gil_scoped_acquire gil;
+  const PyGILState_STATE gil = take_gil_or_sleep(PyGILState_Ensure);
   next_check = Clock::now() + signal_interval;
-  return PyErr_CheckSignals() != 0;
+  const bool raised = PyErr_CheckSignals() != 0;
+  PyGILState_Release(gil);
+  return raised;
 }
 
 [[noreturn]] void raise(const char* error, std::uint32_t argument) {
@@ -48,7 +50,7 @@ Outcome call_alone(EngineHandle& handle, Call&& call) {
   {
     handle.busy = true;
     const std::unique_ptr<bool, void (*)(bool*)> clear(&handle.busy, [](bool* on) { *on = false; });
-    const py::gil_scoped_release released;
+    const ReleasedGil released;
     outcome = call(*handle.engine);
   }
   if (outcome.interrupted) throw py::error_already_set();
@@ -183,7 +185,7 @@ class ProgramHandle {
 void read_state(EngineHandle& handle, std::string_view name, py::handle object) {
   const auto state = parse<State>(state_names, name);
   const Array flat = to_flat(handle, object, true);
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   handle.engine->read(state, flat);
 }
 

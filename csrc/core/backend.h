@@ -1,4 +1,4 @@
-// What a back end provides. The bindings check shapes and indices before they call any of it,
+// What a back end provides. The bindings check shapes before they call any of it,
 // release the GIL around it, and never let two calls into one engine overlap, save that `read`
 // may be called from inside `interrupted`.
 // A back end throws std::bad_alloc when memory runs out, and std::runtime_error otherwise.
@@ -27,7 +27,7 @@ enum class State : std::uint8_t { parameters, gradient, first_moment, second_mom
 struct Samples {
   std::span<const Array> arrays;
   Index count = 0;
-  Array rows;  // one contiguous column of int64
+  Array rows;  // one contiguous column of int64, which Python keeps within range
   std::uint64_t seed = 0;
   Index dropout_offset = 0;  // added to a sample's position in its batch
   // Asks whether to give up. Call it from the calling thread, while no weight is changing, at

@@ -77,6 +77,8 @@ class CpuEngine final : public Engine {
   }
 
   void write(State state, const Array& flat) override {
+    // A pass that overflowed leaves NaN in the padding.
+    if (state == State::gradient) std::fill_n(buffer(state), size_, 0);
     for_each_run(state, flat,
                  [](S* packed, S* plain, Index count) { std::copy_n(plain, count, packed); });
     if (state == State::parameters) forward_stale_ = backward_stale_ = first_stale_ = true;
@@ -124,9 +126,9 @@ class CpuEngine final : public Engine {
     job.scratch = scratch.data();
 
     job.step = step;
+    job.engine_step = &step;
     for_each_thread(job.split.threads(), [&](int index) { kernels_.work(job, index); });
-    step += job.steps_taken;
-    first_stale_ |= job.steps_taken > 0;
+    first_stale_ |= step > job.step;
     return job.outcome;
   }
 

@@ -60,7 +60,7 @@ struct Job {
 
   // Results, written by thread 0.
   alignas(2 * cache_line) Outcome outcome;
-  Index steps_taken;
+  Index* engine_step;  // kept current, since a signal handler may save the network
 };
 
 // A stand-alone out = g(A B + bias). The bias has out's shape through a zero stride.

@@ -43,12 +43,16 @@ FASTMLP_INLINE double clip_factor(const UpdateRule& rule, const StepScalars& ste
 
 template <class T>
 struct Update {
+  // Anything less would be flushed to zero, and a zero gradient would give 0 / 0.
+  static constexpr double smallest_normal =
+      sizeof(typename Elementary<T>::Scalar) == 4 ? 0x1p-126 : 0x1p-1022;
+
   T gradient_scale, rate, epsilon, gain, l2, shrink, beta1, beta2, rest1, rest2;
 
   FASTMLP_INLINE Update(const UpdateRule& rule, const StepScalars& step, double clip, bool is_bias)
       : gradient_scale(constant<T>(step.gradient_scale * clip)),
         rate(constant<T>(step.rate)),
-        epsilon(constant<T>(step.epsilon)),
+        epsilon(constant<T>(step.epsilon > smallest_normal ? step.epsilon : smallest_normal)),
         gain(constant<T>(step.gain)),
         l2(constant<T>(is_bias ? 0 : step.l2)),
         shrink(constant<T>(step.shrink)),

@@ -3,7 +3,8 @@
 Each function takes ``out=``, which must not overlap an input, and ``device=``; without it, a
 kernel runs where its operands are. NumPy in gives NumPy out, and a GPU array in (any DLPack
 producer) gives a GPU array out. The result is float32 if that holds every operand's type exactly,
-and float64 otherwise. NaN and infinity pass through as they do in NumPy.
+and float64 otherwise. NaN and infinity pass through as they do in NumPy, but `softmax`, `loss` and
+`update` refuse them.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from fastmlp.arrays import Array, to_host
 from fastmlp.diagnosis import first_bad_value
 from fastmlp.errors import BadValuesError
 from fastmlp.operands import FLOAT32, Call, order_of, plain_product, require_matrix
-from fastmlp.optimizers import Optimizer
+from fastmlp.optimizers import Optimizer, checked_optimizer
 from fastmlp.plan import Plan
 
 __all__ = [
@@ -166,7 +167,7 @@ def update(
 
     `step` counts the updates before this one; at the first there are no `moments`.
     """
-    names = optimizer.rule.moments
+    names = checked_optimizer(optimizer).rule.moments
     if len(moments) not in (0, len(names)):
         raise ValueError(f"moments must hold {len(names)} arrays; got {len(moments)}")
     call = Call(device, W=W, dW=dW, **dict(zip(names, moments, strict=False)))

@@ -19,7 +19,7 @@ from fastmlp.history import History
 from fastmlp.initializers import initial_parameters
 from fastmlp.manual import Cache, Gradients
 from fastmlp.model import MAX_SEED, Model, checked_precision
-from fastmlp.optimizers import Adam, Optimizer
+from fastmlp.optimizers import Adam, Optimizer, checked_optimizer
 from fastmlp.preparation import Given
 from fastmlp.snapshot import Snapshot
 from fastmlp.views import Parameters
@@ -83,7 +83,7 @@ class Network:
     def _attach(self, model: Model, samples: str, optimizer: Optimizer, standardize: bool) -> None:
         transposed = arguments.choice("samples", samples, ("rows", "columns")) == "columns"
         self._model, self._boundary = model, Boundary(model, transposed)
-        self._optimizer = _checked_optimizer(optimizer)
+        self._optimizer = checked_optimizer(optimizer)
         self._standardize = arguments.flag("standardize", standardize)
         self._draws = (0, 0)  # a step, and how many masks `forward` has drawn at it
 
@@ -190,7 +190,7 @@ class Network:
         """Every Z[l] and A[l]. With `training`, each call draws new dropout masks."""
         model = self._model
         with model.lock:
-            if not (training and model.net.dropout):
+            if not (arguments.flag("training", training) and model.net.dropout):
                 return manual.forward(self._boundary, X, False, 0)
             # The first draw at a step has the masks that `train_step` would use.
             draws = self._draws_at_step()
@@ -253,7 +253,7 @@ class Network:
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
         with self._model.lock:
-            if _checked_optimizer(optimizer).rule.moments != self._optimizer.rule.moments:
+            if checked_optimizer(optimizer).rule.moments != self._optimizer.rule.moments:
                 self._model.reset_moments()
             self._optimizer = optimizer
 
@@ -385,9 +385,3 @@ class Network:
         self._boundary.feature_names = snapshot.feature_names
         self._boundary.flat_output = snapshot.flat_output
         self._draws = snapshot.step, snapshot.draws
-
-
-def _checked_optimizer(optimizer: object) -> Optimizer:
-    if not isinstance(optimizer, Optimizer) or type(optimizer) is Optimizer:
-        raise TypeError(f"optimizer must be fastmlp.SGD, Adam or AdamW; got {optimizer!r}")
-    return optimizer

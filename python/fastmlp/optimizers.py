@@ -164,3 +164,9 @@ class AdamW(Adam):
 
     def _scalars(self, xp: ModuleType, gradient_scale: Any, lr: Any, t: Any) -> tuple[Any, ...]:
         return *super()._scalars(xp, gradient_scale, lr, t)[:-1], 1 - lr * self.weight_decay
+
+
+def checked_optimizer(optimizer: object) -> Optimizer:
+    if not isinstance(optimizer, Optimizer) or type(optimizer) is Optimizer:
+        raise TypeError(f"optimizer must be fastmlp.SGD, Adam or AdamW; got {optimizer!r}")
+    return optimizer

@@ -212,7 +212,7 @@ class Worker {
   void report(const Tally& tally, Index steps_taken) {
     if (thread_ != 0) return;
     job_.outcome = {tally.sum, tally.bad_arrays, tally.diverged, tally.interrupted};
-    job_.steps_taken = steps_taken;
+    *job_.engine_step = job_.step + steps_taken;
   }
 
   FlushDenormals mode_;
