@@ -14,7 +14,7 @@ FITS = {
     "tile of 16": ([5, 40, 19, 3], 33, {}, {}),
     "tile of 32": ([5, 40, 19, 3], 60, {"activation": "tanh"}, {}),
     "a warp for each group": ([6, 12, 2], 1100, {"output": "softmax"}, {"multiprocessors": 1}),
-    "gradients by layer": ([32, 64, 64, 64, 3], 600, {}, {"multiprocessors": 1}),
+    "gradients by layer": ([32, 64, 64, 64, 3], 300, {}, {"multiprocessors": 1}),
     "dW past the registers": ([128, 128, 128, 100, 3], 270, {}, {"multiprocessors": 1}),
     "weights staged": ([20, *[128] * 4, 70], 150, {}, {"multiprocessors": 1}),
     "dropout over tiles": ([7, 48, 48, 4], 700, {"activation": "gelu", "dropout": 0.3}, {}),

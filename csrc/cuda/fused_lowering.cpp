@@ -23,7 +23,7 @@ class Lowering {
   Lowering(const Plan& plan, bool rounds, Order order)
       : plan_(plan), rounds_(rounds), values_(plan.widths.size(), none) {
     std::vector<Op> ops = plan.ops;
-    if (order == Order::by_layer) move_gradients_forward(ops);
+    if (order != Order::at_end) move_gradients_forward(ops, order == Order::ends_together ? 1 : 0);
     for (const Op& op : ops) add(op);
   }
 
@@ -40,8 +40,8 @@ class Lowering {
   }
 
  private:
-  static void move_gradients_forward(std::vector<Op>& ops) {
-    for (auto gradient = ops.begin(); gradient != ops.end(); ++gradient) {
+  static void move_gradients_forward(std::vector<Op>& ops, int left_at_end) {
+    for (auto gradient = ops.begin(); gradient != ops.end() - left_at_end; ++gradient) {
       if (gradient->kind != OpKind::weight_gradient) continue;
       const auto backward = std::find_if(ops.begin(), gradient, [&](const Op& op) {
         return op.kind == OpKind::dense_backward && op.source == gradient->source;

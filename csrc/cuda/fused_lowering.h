@@ -11,6 +11,9 @@ namespace fastmlp::cuda::fused {
 enum class Order : std::uint8_t {
   // As the plan says. They run side by side, but every A and dZ must last until then.
   at_end,
+  // As `by_layer`, but the output layer's waits for the first layer's. Both tend to be too small to
+  // keep the warps busy alone.
+  ends_together,
   // Each ahead of its layer's backward product, which can then write dZ over A.
   by_layer,
 };

@@ -103,16 +103,16 @@ std::unique_ptr<Pass> make_fused_pass(const PassSource& source, Index rows) {
   const Kernel kernel = choose_kernel(source);
   const bool rounds = source.precision == Precision::bfloat16;
   const Lowered orders[] = {lower(source.plan, rounds, Order::at_end),
+                            lower(source.plan, rounds, Order::ends_together),
                             lower(source.plan, rounds, Order::by_layer)};
   const int limit = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   const int wanted = wanted_tile_rows(rows, kernel);
   for (int tile = wanted; tile >= std::min(wanted, least_efficient_rows); tile /= 2) {
-    for (const bool may_stage : {false, true}) {
-      for (const Lowered& lowered : orders) {
-        const Tiling tiling{tile, may_stage && tile <= most_rows_with_staging};
-        if (const auto schedule = make_schedule(source, lowered, kernel, tiling, limit)) {
-          return std::make_unique<FusedPass>(source, kernel, *schedule);
-        }
+    for (const Lowered& lowered : orders) {
+      const bool is_leanest = &lowered == &orders[std::size(orders) - 1];
+      const Tiling tiling{tile, is_leanest && tile <= most_rows_with_staging};
+      if (const auto schedule = make_schedule(source, lowered, kernel, tiling, limit)) {
+        return std::make_unique<FusedPass>(source, kernel, *schedule);
       }
     }
   }

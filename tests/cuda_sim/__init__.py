@@ -101,7 +101,6 @@ def install() -> None:
         return
     # pybind11 caches modules by this name, and the real one may have been imported.
     spec = importlib.util.spec_from_file_location("cuda_sim._cuda", _module_path())
-    assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.__dict__["simulated"] = True
@@ -138,13 +137,16 @@ def counted() -> Iterator[Counters]:
 
 
 def _cmake(*arguments: str) -> None:
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    environment = os.environ | {"PATH": path, "LD_PRELOAD": ""}
-    done = subprocess.run(
-        ["cmake", *arguments], env=environment, capture_output=True, text=True, check=False
-    )
+    done = _run_once("cmake", *arguments)
     if done.returncode != 0:
         raise RuntimeError(f"the simulator did not build:\n{done.stdout}{done.stderr}")
+
+
+@functools.cache  # so that a broken build is not tried again for every test
+def _run_once(*command: str) -> subprocess.CompletedProcess[str]:
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "LD_PRELOAD": ""}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
 def _module_path() -> Path:

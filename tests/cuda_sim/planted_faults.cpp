@@ -50,6 +50,15 @@ __global__ void reverse_by_shuffle(const float* in, float* out, bool diverge) {
   out[threadIdx.x] = value;
 }
 
+// The first two warps swap, and so do the last two, behind a barrier for each pair.
+__global__ void reverse_in_pairs(const float* in, float* out, int warps_awaited) {
+  constexpr int pair = 2 * warp_size;
+  float* tile = shared_memory<float>();
+  tile[threadIdx.x] = in[threadIdx.x ^ pair];
+  ptx::sync_warps(1 + static_cast<int>(threadIdx.x) / pair, warps_awaited);
+  out[threadIdx.x] = tile[threadIdx.x ^ (pair - 1)];
+}
+
 float *in, *out;
 cudaStream_t stream;
 
@@ -89,6 +98,8 @@ void with_stride(int stride) {
 
 const std::map<std::string, void (*)(bool)> programs{
     {"barrier", [](bool bad) { through_shared(bad, 1, bytes); }},
+    {"deadlock",
+     [](bool bad) { launch(reverse_in_pairs, 1, threads, bytes, stream, in, out, bad ? 3 : 2); }},
     {"shared_overrun", [](bool bad) { through_shared(false, 1, bad ? bytes - 4 : bytes); }},
     {"shared_limit", [](bool bad) { through_shared(false, 1, (bad ? 228 : 227) << 10); }},
     {"bank_conflict", [](bool bad) { with_stride(bad ? 32 : 33); }},

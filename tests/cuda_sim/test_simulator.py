@@ -18,6 +18,7 @@ SYMPTOMS = {
     "shared_overrun": "outside any allocation",
     "misaligned": "misaligned",
     "divergence": "only part of a warp",
+    "deadlock": "never reach",
     "early_launch": "never awaited",
     "block_limit": "oversized",
     "grid_limit": "oversized",
