@@ -13,8 +13,13 @@ from tolerances import assert_within, epsilon, product_error, sum_error
 
 # Type, rows, columns, and the depth of a stage.
 SMALL = [("float32", 16, 16, 128), ("float32", 32, 32, 64), ("float64", 16, 16, 64)]
-LARGE = [("float32", 128, 64, 16), ("float32", 128, 128, 16), ("float64", 64, 64, 16)]
-TENSOR = [("bfloat16", 64, 64, 64), ("bfloat16", 128, 128, 64)]
+LARGE = [
+    ("float32", 64, 64, 32),
+    ("float32", 128, 64, 32),
+    ("float32", 128, 128, 16),
+    ("float64", 64, 64, 16),
+]
+TENSOR = [("bfloat16", *sides, 64) for sides in ((64, 64), (128, 64), (128, 128), (128, 256))]
 ROUNDING = [("bfloat16", *shape) for dtype, *shape in SMALL if dtype == "float32"]
 ORDERS = ("CC", "CF", "FC", "FF")
 STAGES_PAST_ANY_RING = 5
@@ -175,7 +180,7 @@ class TestMachineCode:
         for name, kernel in sass.kernels("product_kernel").items():
             kind, *shape = re.search(r"Tile(I[fd]?).*?Li(\d+)ELi(\d+)ELi(\d+)E", name).groups()
             dtype = {"If": "float32", "Id": "float64", "I": "bfloat16"}[kind]
-            found[dtype, *map(int, shape)] = sass.loops(kernel, ["LDGSTS", "[FD]FMA|HMMA", "BAR"])
+            found[(dtype, *map(int, shape))] = sass.loops(kernel, ["LDGSTS", "[FD]FMA|HMMA", "BAR"])
         return found
 
     def test_these_tests_cover_every_tile(self, code):

@@ -44,6 +44,13 @@ __device__ __forceinline__ Chunk<T> filled(T value) {
   return chunk;
 }
 
+// A 16-byte store wants four registers in a row, which would put each sum in the same bank as its
+// operand and halve the rate of FFMA. The compiler may not drop this addition, so it copies.
+template <class T>
+__device__ __forceinline__ T in_own_register(T sum) {
+  return sum + T{};
+}
+
 // The first `valid` of the values that lie `stride` apart; the rest are zero. `contiguous`
 // promises a unit stride and an aligned address.
 template <int count, class T>

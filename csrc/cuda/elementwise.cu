@@ -10,9 +10,11 @@ namespace fastmlp::cuda {
 namespace {
 
 constexpr int threads = 256;
-// Each thread loads this much before it uses any. With every thread resident, that is about what
-// a multiprocessor must have in flight to cover the latency of device memory.
-constexpr int bytes_in_flight = 32;
+constexpr int resident_blocks =
+    2;  // at least; this leaves registers for the activations in float64
+// Each thread loads this much before it uses any, which keeps 32 KiB or more in flight from each
+// multiprocessor: enough to cover the latency of device memory.
+constexpr int bytes_in_flight = 64;
 
 template <class T>
 struct View {
@@ -83,12 +85,13 @@ struct Round {
 };
 
 template <class Op, int count>
-constexpr int repeats = static_cast<int>(lesser(bytes_in_flight / count / sizeof(typename Op::In), 8));
+constexpr int repeats =
+    static_cast<int>(lesser(bytes_in_flight / count / sizeof(typename Op::In), 8));
 
 // With `count` above 1, the rows of Z and `out` are whole aligned chunks, and so are b's unless
 // it is constant along them.
 template <class Op, int count>
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, resident_blocks)
     each_kernel(Op op, Sweep sweep, View<const typename Op::In> Z, View<const typename Op::In> b,
                 View<typename Op::Out> out) {
   constexpr int n = repeats<Op, count>;
@@ -96,8 +99,9 @@ __global__ void __launch_bounds__(threads)
   const unsigned col_step = sweep.repeats_across ? blockDim.x * count : 0;
   const Index row =
       Index{blockIdx.x / sweep.blocks_across} * (blockDim.y + (n - 1) * row_step) + threadIdx.y;
-  const Index col = Index{blockIdx.x % sweep.blocks_across} * (blockDim.x * count + (n - 1) * col_step) +
-                    threadIdx.x * count;
+  const Index col =
+      Index{blockIdx.x % sweep.blocks_across} * (blockDim.x * count + (n - 1) * col_step) +
+      threadIdx.x * count;
   ptx::await_previous_kernel();
   ptx::admit_next_kernel();
   using Values = Chunk<typename Op::In, count>;
@@ -107,7 +111,8 @@ __global__ void __launch_bounds__(threads)
     const Index r = row + i * row_step, c = col + i * col_step;
     if (r >= sweep.rows || c >= sweep.cols) continue;
     first[i] = ptx::load<Values>(Z.at(r, c));
-    if constexpr (Op::binary) second[i] = load_chunk<count>(b.at(r, c), 0, count, b.col_stride != 0);
+    if constexpr (Op::binary)
+      second[i] = load_chunk<count>(b.at(r, c), 0, count, b.col_stride != 0);
   }
 #pragma unroll
   for (int i = 0; i < n; ++i) {
@@ -122,10 +127,12 @@ void launch_each(Op op, const Array& Z, const Array& b, const Array& out, cudaSt
   const Index chunks = out.cols / count;
   // Against the grain of an input, a squarer block uses all of each sector that it reads.
   const bool transposes = out.rows > 1 && std::abs(Z.col_stride) > std::abs(Z.row_stride);
-  const bool across = !transposes && (out.rows == 1 || chunks % (threads * n) == 0 || chunks > 8 * threads * n);
+  const bool across =
+      !transposes && (out.rows == 1 || chunks % (threads * n) == 0 || chunks > 8 * threads * n);
   const auto widest = static_cast<unsigned>(lesser(chunks, across ? threads : warp_size));
   const dim3 block(std::bit_ceil(widest), threads / std::bit_ceil(widest));
-  const Sweep sweep{out.rows, out.cols, grid_size(ceil_div(chunks, block.x * (across ? n : 1))), across};
+  const Sweep sweep{out.rows, out.cols, grid_size(ceil_div(chunks, block.x * (across ? n : 1))),
+                    across};
   const Index blocks = ceil_div(out.rows, block.y * (across ? 1 : n)) * sweep.blocks_across;
   launch_early(each_kernel<Op, count>, grid_size(blocks), block, 0, stream, op, sweep,
                View<const typename Op::In>(Z), View<const typename Op::In>(b),
@@ -140,7 +147,8 @@ void for_each(Op op, Array Z, Array b, Array out, cudaStream_t stream) {
   if (out.cols == 1 || (out.rows > 1 && std::abs(out.col_stride) > std::abs(out.row_stride))) {
     for (Array* A : {&Z, &b, &out}) *A = A->transposed();
   }
-  if (out.rows == 1 || all([&](const Array& A) { return A.row_stride == out.cols * A.col_stride; })) {
+  if (out.rows == 1 ||
+      all([&](const Array& A) { return A.row_stride == out.cols * A.col_stride; })) {
     out.cols *= out.rows;
     out.rows = 1;
     for (Array* A : {&Z, &b, &out}) A->row_stride = 0;

@@ -10,7 +10,6 @@
 
 namespace fastmlp::cuda {
 namespace gemm {
-int admit_mode = 0;
 namespace {
 
 constexpr Index workspace_alignment = 256;
@@ -27,14 +26,14 @@ __global__ void __launch_bounds__(merge_threads) merge_kernel(const __grid_const
   ptx::await_previous_kernel();
   ptx::admit_next_kernel();
   if (row >= job.M) return;
-  const auto input = Writer<T, 1>::fetch(job, row, col);
+  typename Writer<T, 1>::Patch input, sum = {};
+  Writer<T, 1>::fetch(job, row, col, input);
   const T* partial = reinterpret_cast<const T*>(job.A.data + row * job.A.outer_stride) + col;
-  T sum = 0;
 #pragma unroll 16
   for (unsigned split = 0; split < job.splits; ++split) {
-    sum += ptx::load<T>(partial + split * job.split_stride);
+    sum[0].at[0] += ptx::load<T>(partial + split * job.split_stride);
   }
-  Writer<T, 1>(job, 0).write(row, col, {{sum}}, input);
+  Writer<T, 1>(job, 0).write(row, col, sum, input);
 }
 
 // `A` has the outer dimension for its rows.
@@ -95,8 +94,8 @@ Product by_rows(Product p) {
     return p;
   }
   p.epilogue.bias = p.epilogue.bias.transposed();
-  return {p.B.transposed(), p.A.transposed(),         p.out.transposed(),      p.epilogue,
-          {},               p.B_rounded.transposed(), p.A_rounded.transposed()};
+  return {p.B.transposed(),         p.A.transposed(),        p.out.transposed(), p.epilogue, {},
+          p.B_rounded.transposed(), p.A_rounded.transposed()};
 }
 
 std::vector<Task> tasks_of(std::span<const Product> products) {
@@ -109,7 +108,8 @@ std::vector<Task> tasks_of(std::span<const Product> products) {
   for (const Product& p : products) {
     if (p.column_sums.data == nullptr) continue;
     const Array ones{.rows = 1, .cols = p.B.rows, .dtype = p.B.dtype};
-    tasks.push_back({ones, p.B, {}, {}, output_of(p.column_sums, {.accumulate = p.epilogue.accumulate}), true});
+    tasks.push_back(
+        {ones, p.B, {}, {}, output_of(p.column_sums, {.accumulate = p.epilogue.accumulate}), true});
   }
   std::erase_if(tasks, [](const Task& task) { return task.A.rows == 0 || task.B.cols == 0; });
   return tasks;
@@ -162,14 +162,11 @@ struct JobList {
   }
 };
 
-}  // namespace
-
 void run(const Launch& launch, Precision precision, Workspace workspace, cudaStream_t stream) {
   const Kernel& kernel = *launch.kernel;
   const Index size = precision == Precision::float64 ? sizeof(double) : sizeof(float);
   Pieces pieces(workspace);
   JobList tiles, merges;
-  tiles.jobs.admit = admit_mode;
   for (const Task& task : launch.tasks) {
     const auto readable = [&](const Array& given, const Array& rounded) {
       if (kernel.family != Family::tensor) return given;
@@ -194,7 +191,8 @@ void run(const Launch& launch, Precision precision, Workspace workspace, cudaStr
       Job merge = job;
       merge.A = {.data = partials, .outer_stride = partial_pitch(N) * size};
       merges.add(merge, ceil_div(M * N, merge_threads));
-      job.output = {.out = partials, .row_stride = partial_pitch(N), .col_stride = 1, .chunked = true};
+      job.output = {
+          .out = partials, .row_stride = partial_pitch(N), .col_stride = 1, .chunked = true};
     }
     tiles.add(job, Index{job.tile_rows} * job.tile_cols * splits);
   }
@@ -205,9 +203,7 @@ void run(const Launch& launch, Precision precision, Workspace workspace, cudaStr
                grid_size(merges.blocks), merge_threads, 0, stream, merges.jobs);
 }
 
-#ifdef FASTMLP_SWEEP
-std::vector<Task> sweep_tasks(std::span<const Product> products) { return tasks_of(products); }
-#endif
+}  // namespace
 }  // namespace gemm
 
 std::size_t workspace_bytes(std::span<const Product> products, Precision precision) {

@@ -7,12 +7,14 @@
 
 namespace fastmlp::cuda::gemm {
 
-// Finishes `count` neighbours in a row at a time. `fetch` is apart from `write`, so that its
+// Finishes a patch of the result: `count` neighbours in each of `height` rows, `row_step` apart.
+// A taller patch shares out the cost of the branches. `fetch` is apart from `write`, so that its
 // loads can be in flight early.
-template <class T, int count>
+template <class T, int count, int height = 1, int row_step = 1>
 class Writer {
  public:
   using Values = Chunk<T, count>;
+  using Patch = Values[height];
 
   __device__ __forceinline__ Writer(const Job& job, Index offset)
       : job_(job), to_(job.output), offset_(offset) {
@@ -22,54 +24,83 @@ class Writer {
     first_sample_ = from.first_sample == nullptr ? 0 : *from.first_sample;
   }
 
-  static __device__ __forceinline__ Values fetch(const Job& job, Index row, Index col) {
+  static __device__ __forceinline__ void fetch(const Job& job, Index row, Index col, Patch& input) {
     const Output& to = job.output;
-    if (to.combine == Combine::nothing || row >= job.M) return {};
+    each_row([&](int r) { input[r] = {}; });
+    if (to.combine == Combine::nothing) return;
     const T* from =
         static_cast<const T*>(to.input) + row * to.input_row_stride + col * to.input_col_stride;
-    return load_chunk<count>(from, to.input_col_stride, job.N - col, to.input_chunked);
+    each_row([&](int r) {
+      if (row + r * row_step >= job.M) return;
+      input[r] = load_chunk<count>(from + r * row_step * to.input_row_stride, to.input_col_stride,
+                                   job.N - col, to.input_chunked);
+    });
   }
 
-  __device__ __forceinline__ void write(Index row, Index col, Values sums, Values input) const {
+  // Overwrites both patches.
+  __device__ __forceinline__ void write(Index row, Index col, Patch& sums, Patch& input) const {
     if (row >= job_.M || col >= job_.N) return;
-    const Index at = offset_ + row * to_.row_stride + col * to_.col_stride;
-    const auto store = [&]<class Element>(void* matrix, const Chunk<Element, count>& values) {
-      store_chunk(static_cast<Element*>(matrix) + at, to_.col_stride, job_.N - col, to_.chunked,
-                  values);
-    };
-
     if (to_.combine == Combine::multiply || to_.combine == Combine::multiply_by_slope) {
       if (to_.combine == Combine::multiply_by_slope) {
-        input = activate(to_.activation, Want::slope_from_value, input).slope;
+        each_row([&](int r) {
+          input[r] = activate(to_.activation, Want::slope_from_value, input[r]).slope;
+        });
       }
-#pragma unroll
-      for (int i = 0; i < count; ++i) sums.at[i] *= input.at[i];
+      each([&](int r, int c) { sums[r].at[c] *= input[r].at[c]; });
     } else {
-#pragma unroll
-      for (int i = 0; i < count; ++i) sums.at[i] += input.at[i];
-      if (to_.Z != nullptr) store(to_.Z, sums);
+      each([&](int r, int c) { sums[r].at[c] += input[r].at[c]; });
+      if (to_.Z != nullptr) store(to_.Z, row, col, sums);
+      Patch& slopes = input;
       const Want want = to_.slope == nullptr ? Want::value : Want::value_and_slope;
-      Activated<Values> result = activate(to_.activation, want, sums);
-      if (to_.dropout.rate != 0) drop(row, col, result);
-      if (to_.slope != nullptr) store(to_.slope, result.slope);
-      sums = result.a;
+      each_row([&](int r) {
+        const auto g = activate(to_.activation, want, sums[r]);
+        sums[r] = g.a;
+        slopes[r] = g.slope;
+      });
+      if (to_.dropout.rate != 0) drop(row, col, sums, slopes);
+      if (to_.slope != nullptr) store(to_.slope, row, col, slopes);
     }
-    store(to_.out, sums);
+    store(to_.out, row, col, sums);
     if constexpr (std::is_same_v<T, float>) {
-      if (to_.rounded != nullptr) store(to_.rounded, to_bfloat16(sums));
+      if (to_.rounded == nullptr) return;
+      Chunk<math::BFloat16, count> rounded[height];
+      each_row([&](int r) { rounded[r] = to_bfloat16(sums[r]); });
+      store(to_.rounded, row, col, rounded);
     }
   }
 
  private:
-  __device__ __forceinline__ void drop(Index row, Index col, Activated<Values>& result) const {
-    const std::uint32_t key = dropout_.sample_key(first_sample_ + row);
+  template <class Visit>
+  static __device__ __forceinline__ void each_row(Visit&& visit) {
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
-      const bool kept = dropout_.keeps(key, static_cast<std::uint32_t>(col + i));
+    for (int r = 0; r < height; ++r) visit(r);
+  }
+  template <class Visit>
+  static __device__ __forceinline__ void each(Visit&& visit) {
+#pragma unroll
+    for (int i = 0; i < height * count; ++i) visit(i / count, i % count);
+  }
+
+  template <class Element>
+  __device__ __forceinline__ void store(void* matrix, Index row, Index col,
+                                        const Chunk<Element, count> (&patch)[height]) const {
+    Element* to =
+        static_cast<Element*>(matrix) + offset_ + row * to_.row_stride + col * to_.col_stride;
+    each_row([&](int r) {
+      if (row + r * row_step >= job_.M) return;
+      store_chunk(to + r * row_step * to_.row_stride, to_.col_stride, job_.N - col, to_.chunked,
+                  patch[r]);
+    });
+  }
+
+  __device__ __forceinline__ void drop(Index row, Index col, Patch& values, Patch& slopes) const {
+    each([&](int r, int c) {
+      const std::uint32_t key = dropout_.sample_key(first_sample_ + row + r * row_step);
+      const bool kept = dropout_.keeps(key, static_cast<std::uint32_t>(col + c));
       const T mask = kept ? static_cast<T>(dropout_.gain) : T{};
-      result.a.at[i] *= mask;
-      result.slope.at[i] *= mask;
-    }
+      values[r].at[c] *= mask;
+      slopes[r].at[c] *= mask;
+    });
   }
 
   const Job& job_;
@@ -89,10 +120,11 @@ class TileWriter {
   static constexpr int across = Tile::cols / count;  // threads to a row
   static constexpr int rows_per_pass = Tile::threads / across;
   static constexpr int passes = Tile::rows / rows_per_pass;
-  static constexpr int batch = static_cast<int>(lesser(passes, 4));  // passes fetched together
+  static constexpr int height = static_cast<int>(lesser(passes, 4));
   // A small tile is bound by latency, and has the registers to fetch before its main loop.
-  static constexpr bool fetches_early = passes <= 2;
-  using Values = Chunk<T, count>;
+  static constexpr bool fetches_early = passes == 1;
+  using Patches = Writer<T, count, height, rows_per_pass>;
+  using Values = typename Patches::Values;
 
  public:
   static constexpr int pitch = Tile::cols + Tile::sum_padding;
@@ -109,17 +141,15 @@ class TileWriter {
 
   // Every thread calls this, after it has put its sums in their places.
   __device__ __forceinline__ void write() {
-    const Writer<T, count> writer(job_, share_.split * job_.split_stride);
+    const Patches writer(job_, share_.split * job_.split_stride);
     __syncthreads();
 #pragma unroll 1
-    for (int first = 0; first < passes; first += batch) {
+    for (int first = 0; first < passes; first += height) {
       if constexpr (!fetches_early) fetch(first);
-#pragma unroll 1
-      for (int pass = first; pass < first + batch; ++pass) {
-        writer.write(share_.row() + row(pass), share_.col() + col(), total(pass), inputs_[0]);
+      Values sums[height];
 #pragma unroll
-        for (int i = 1; i < batch; ++i) inputs_[i - 1] = inputs_[i];
-      }
+      for (int i = 0; i < height; ++i) sums[i] = total(first + i);
+      writer.write(share_.row() + row(first), share_.col() + col(), sums, inputs_);
     }
   }
 
@@ -137,23 +167,16 @@ class TileWriter {
 #pragma unroll
       for (int i = 0; i < count; ++i) sums.at[i] += more.at[i];
     }
-    if constexpr (Tile::swaps_pairs) {
-#pragma unroll
-      for (int i = 0; i < count; i += 2) { const T t = sums.at[i]; sums.at[i] = sums.at[i + 1]; sums.at[i + 1] = t; }
-    }
     return sums;
   }
 
   __device__ __forceinline__ void fetch(int first) {
-#pragma unroll
-    for (int i = 0; i < batch; ++i) {
-      inputs_[i] = Writer<T, count>::fetch(job_, share_.row() + row(first + i), share_.col() + col());
-    }
+    Patches::fetch(job_, share_.row() + row(first), share_.col() + col(), inputs_);
   }
 
   const Job& job_;
   const Share<Tile>& share_;
-  Values inputs_[batch];
+  Values inputs_[height];
 };
 
 // A Tile has `run`, which leaves a block's sums in TileWriter's places.
@@ -163,20 +186,19 @@ __global__ void __launch_bounds__(Tile::threads, Tile::resident_blocks)
   const int index = job_of_block(jobs);
   const Job& job = jobs.job[index];
   const Share<Tile> share(job, blockIdx.x - jobs.first_block[index]);
-  if (jobs.admit == 1) ptx::admit_next_kernel();
   ptx::await_previous_kernel();
-  if (jobs.admit == 2) ptx::admit_next_kernel();
+  // A long kernel has no launch worth hiding, and early blocks could crowd a few multiprocessors.
+  if constexpr (Tile::family == Family::small) ptx::admit_next_kernel();
   TileWriter<Tile> writer(job, share);
   Tile::run(job, share);
-  if (jobs.admit == 0) ptx::admit_next_kernel();
   writer.write();
 }
 
 template <class Tile>
 Kernel describe(int cycles_per_stage, int cycles_per_tile, int latency) {
   constexpr int bytes = greater(Tile::stages * Tile::stage_bytes, TileWriter<Tile>::shared_bytes);
-  return {product_kernel<Tile>, Tile::family, Tile::rows, Tile::cols, Tile::depth, Tile::threads,
-          bytes, cycles_per_stage, cycles_per_tile, latency};
+  return {product_kernel<Tile>, Tile::family, Tile::rows,       Tile::cols,      Tile::depth,
+          Tile::threads,        bytes,        cycles_per_stage, cycles_per_tile, latency};
 }
 
 }  // namespace fastmlp::cuda::gemm

@@ -11,7 +11,6 @@ struct FmaShape {
   int thread_rows, thread_cols;  // of a thread's sums
   int slices;                    // groups of threads that each cover the tile, for a part of k
   int stages, resident_blocks;
-  int variant = 0;
 };
 
 template <class T, FmaShape shape>
@@ -20,9 +19,8 @@ struct FmaLayout {
   using Sums = T[shape.thread_rows][shape.thread_cols];
   static constexpr int rows = shape.rows, cols = shape.cols, depth = shape.depth;
   static constexpr int slices = shape.slices, stages = shape.stages;
-  static constexpr bool swaps_pairs = (shape.variant & 8) != 0;
   static constexpr int resident_blocks = shape.resident_blocks;
-  static constexpr int per_chunk = Chunk<T>::size, sum_padding = per_chunk;
+  static constexpr int per_chunk = Chunk<T>::size;
   static constexpr int slice_threads = rows / shape.thread_rows * (cols / shape.thread_cols);
   static constexpr int threads = slices * slice_threads;
   static constexpr int lanes_down = 4, lanes_across = slice_threads < warp_size ? 4 : 8;
@@ -45,17 +43,6 @@ struct FmaLayout {
   // An outer product, in zigzag order so that every multiply-add reuses an operand of the last.
   static __device__ __forceinline__ void add(Sums& sums, const T (&a)[shape.thread_rows],
                                              const T (&b)[shape.thread_cols]) {
-    if constexpr (shape.variant & 1) {
-#pragma unroll
-    for (int j = 0; j < shape.thread_cols; ++j) {
-#pragma unroll
-      for (int n = 0; n < shape.thread_rows; ++n) {
-        const int i = j % 2 == 0 ? n : shape.thread_rows - 1 - n;
-        sums[i][j] += a[i] * b[j];
-      }
-    }
-    return;
-    }
 #pragma unroll
     for (int i = 0; i < shape.thread_rows; ++i) {
 #pragma unroll
@@ -74,9 +61,7 @@ struct FmaLayout {
     for (int i = 0; i < shape.thread_rows; ++i) {
 #pragma unroll
       for (int j = 0; j < shape.thread_cols; ++j) {
-        if constexpr (shape.variant & 2)
-        *(volatile T*)TileWriter<Tile>::place(slice, a.index(i), b.index(j)) = sums[i][j];
-        else *TileWriter<Tile>::place(slice, a.index(i), b.index(j)) = sums[i][swaps_pairs ? j ^ 1 : j];
+        *TileWriter<Tile>::place(slice, a.index(i), b.index(j)) = in_own_register(sums[i][j]);
       }
     }
   }

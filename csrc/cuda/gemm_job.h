@@ -45,7 +45,6 @@ struct Job {
 struct Jobs {
   static constexpr int capacity = 8;
   unsigned first_block[capacity + 1];  // after the last job's, the number of blocks
-  int admit;
   Job job[capacity];
 };
 
@@ -57,8 +56,8 @@ struct Kernel {
   Family family;
   int rows, cols, depth;  // of a block's tile, and of one stage
   int threads, shared_bytes;
-  // For the planner's estimates: cycles that a block takes of its multiprocessor, as measured on
-  // an H100, and the cycles that a launch adds however many blocks it has.
+  // For the planner, in cycles: what a block takes of its multiprocessor, and what a launch adds
+  // however many blocks it has.
   int cycles_per_stage, cycles_per_tile, latency;
 };
 

@@ -60,9 +60,10 @@ struct TransposingCopy {
 template <class T, FmaShape shape>
 struct LargeTile : FmaLayout<T, shape> {
   using Layout = FmaLayout<T, shape>;
-  using Layout::rows, Layout::cols, Layout::depth, Layout::slices, Layout::stages;
   using Layout::per_chunk, Layout::threads;
+  using Layout::rows, Layout::cols, Layout::depth, Layout::slices, Layout::stages;
   static constexpr Family family = Family::large;
+  static constexpr int sum_padding = 0;  // so that 128 x 128 sums fit the 64 KiB of sm_75
   template <int outer>
   using PanelOf = Panel<T, outer, depth, false, true>;
   static constexpr int a_bytes = PanelOf<rows>::bytes;
@@ -135,34 +136,21 @@ struct LargeTile : FmaLayout<T, shape> {
     b.load(ready + a_bytes, 0);
 
     typename Layout::Sums sums = {};
-    const auto multiply = [&](int step, int next) {
-      a.load(ready, next);
-      b.load(ready + a_bytes, next);
+    const auto multiply = [&](int step) {
+      a.load(ready, (step + 1) % steps);
+      b.load(ready + a_bytes, (step + 1) % steps);
       Layout::add(sums, a.at[step % 2], b.at[step % 2]);
     };
     // The barrier comes before a stage's last step, whose products hide the next one's loads.
 #pragma unroll 1
     for (int stage = 0; stage < share.stages; ++stage) {
-      if constexpr (shape.variant & 4) {
-#pragma unroll 1
-        for (int step = 0; step < steps - 2; step += 2) {
-          multiply(0, 1); ready += 0;
-          multiply(1, 2);
-          a.offset += 2 * PanelOf<rows>::pitch;
-          b.offset += 2 * PanelOf<cols>::pitch;
-        }
-        multiply(0, 1);
-        a.offset -= (steps - 2) * PanelOf<rows>::pitch;
-        b.offset -= (steps - 2) * PanelOf<cols>::pitch;
-      } else {
 #pragma unroll
-      for (int step = 0; step < steps - 1; ++step) multiply(step, step + 1);
-      }
+      for (int step = 0; step < steps - 1; ++step) multiply(step);
       ptx::await_copies<stages - 2>();
       __syncthreads();
       char* const used = ready;
       ready = next_stage<LargeTile>(ready);
-      multiply(steps - 1, 0);
+      multiply(steps - 1);
       copy(used, stage + stages);
     }
     seat.template deliver<LargeTile>(sums, a, b);

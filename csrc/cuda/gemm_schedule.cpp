@@ -58,7 +58,8 @@ class Planner {
       for (const Task& task : tasks) tiles += tiles_of(*kernel, task);
       for (int rounds = 0; rounds <= most_split_rounds; ++rounds) {
         const Index splits = greater(rounds * multiprocessors_ / tiles, 1);
-        const Index depth = round_up(greater(ceil_div(K, splits), least_split_depth), kernel->depth);
+        const Index depth =
+            round_up(greater(ceil_div(K, splits), least_split_depth), kernel->depth);
         if (const double cycles = estimate(*kernel, tasks, depth); cycles < best.cycles) {
           best.kernel = kernel;
           best.split_depth = depth;
@@ -80,7 +81,8 @@ class Planner {
   }
 
   [[nodiscard]] bool suits(const Kernel& kernel, const Task& task) const {
-    return forced_ != nullptr && can_run(*forced_, task) ? &kernel == forced_ : can_run(kernel, task);
+    return forced_ != nullptr && can_run(*forced_, task) ? &kernel == forced_
+                                                         : can_run(kernel, task);
   }
 
   [[nodiscard]] double helper_cycles(Index bytes) const {
@@ -101,12 +103,15 @@ class Planner {
       if (splits > 1) partials += splits * task.A.rows * partial_pitch(task.B.cols);
       if (kernel.family != Family::tensor) continue;
       constexpr int read_and_written = 6;
-      if (task.A_rounded.data == nullptr) cycles += helper_cycles(task.A.rows * K * read_and_written);
-      if (task.B_rounded.data == nullptr) cycles += helper_cycles(task.B.cols * K * read_and_written);
+      if (task.A_rounded.data == nullptr)
+        cycles += helper_cycles(task.A.rows * K * read_and_written);
+      if (task.B_rounded.data == nullptr)
+        cycles += helper_cycles(task.B.cols * K * read_and_written);
     }
     if (partials > multiprocessors_ * partials_per_multiprocessor) return never;
     if (most_splits > 1) {
-      cycles += helper_cycles(partials * 4) + cycles_per_merged_split * static_cast<double>(most_splits);
+      cycles +=
+          helper_cycles(partials * 4) + cycles_per_merged_split * static_cast<double>(most_splits);
     }
     const Index per_block = stages * kernel.cycles_per_stage + kernel.cycles_per_tile;
     return cycles + static_cast<double>(ceil_div(blocks, multiprocessors_) * per_block);
@@ -144,7 +149,8 @@ std::vector<Launch> schedule(std::span<const Task> tasks, Precision precision) {
 }
 
 Index partial_elements_bound(std::span<const Task> tasks) {
-  const Index limit = device_attribute(cudaDevAttrMultiProcessorCount) * partials_per_multiprocessor;
+  const Index limit =
+      device_attribute(cudaDevAttrMultiProcessorCount) * partials_per_multiprocessor;
   Index elements = 0;
   for (const Task& task : tasks) {
     const Index splits = lesser(ceil_div(task.A.cols, least_split_depth), limit);

@@ -8,7 +8,7 @@
 
 namespace fastmlp::cuda::gemm {
 
-// One product, with its output's rows as its own. 
+// One product, with its output's rows as its own.
 struct Task {
   Array A, B;                  // as given
   Array A_rounded, B_rounded;  // what the tensor cores can read in place, or null data
@@ -30,7 +30,5 @@ inline Index partial_pitch(Index cols) { return round_up(cols, 4); }
 
 // No launch of these tasks, or of smaller ones, has more elements of partial results.
 Index partial_elements_bound(std::span<const Task> tasks);
-
-void run(const Launch& launch, Precision precision, Workspace workspace, cudaStream_t stream);
 
 }  // namespace fastmlp::cuda::gemm

@@ -10,9 +10,10 @@ namespace fastmlp::cuda::gemm {
 template <class T, FmaShape shape>
 struct SmallTile : FmaLayout<T, shape> {
   using Layout = FmaLayout<T, shape>;
-  using Layout::rows, Layout::cols, Layout::depth, Layout::slices, Layout::stages;
   using Layout::per_chunk, Layout::threads;
+  using Layout::rows, Layout::cols, Layout::depth, Layout::slices, Layout::stages;
   static constexpr Family family = Family::small;
+  static constexpr int sum_padding = per_chunk;
   static constexpr int a_bytes = Panel<T, rows, depth, true>::bytes;
   static constexpr int stage_bytes = a_bytes + Panel<T, cols, depth, true>::bytes;
 
@@ -83,9 +84,8 @@ struct SmallTile : FmaLayout<T, shape> {
   };
 
   static __device__ __forceinline__ void run(const Job& job, const Share<SmallTile>& share) {
-    with_majors(job.A.k_major, job.B.k_major, [&](auto a, auto b) {
-      run<decltype(a)::value, decltype(b)::value>(job, share);
-    });
+    with_majors(job.A.k_major, job.B.k_major,
+                [&](auto a, auto b) { run<decltype(a)::value, decltype(b)::value>(job, share); });
   }
 
   template <bool a_k_major, bool b_k_major>

@@ -40,8 +40,12 @@ struct Share {
     last_depth = static_cast<int>(depth - Index{stages - 1} * Tile::depth);
   }
 
-  [[nodiscard]] __device__ __forceinline__ Index row() const { return Index{tile_row} * Tile::rows; }
-  [[nodiscard]] __device__ __forceinline__ Index col() const { return Index{tile_col} * Tile::cols; }
+  [[nodiscard]] __device__ __forceinline__ Index row() const {
+    return Index{tile_row} * Tile::rows;
+  }
+  [[nodiscard]] __device__ __forceinline__ Index col() const {
+    return Index{tile_col} * Tile::cols;
+  }
   [[nodiscard]] __device__ __forceinline__ int depth_of(int stage) const {
     return stage < stages - 1 ? Tile::depth : (stage < stages ? last_depth : 0);
   }
@@ -117,7 +121,8 @@ struct ChunkCopy {
                                    To::k_major ? element() : line());
     cursor.to = To::offset(line(), threadIdx.x % To::chunks);
     cursor.pass_stride = lines_per_pass * (To::k_major ? operand.outer_stride : operand.k_stride);
-    if (To::k_major) cursor.stage_stride = To::depth * operand.k_stride - passes * cursor.pass_stride;
+    if (To::k_major)
+      cursor.stage_stride = To::depth * operand.k_stride - passes * cursor.pass_stride;
     return cursor;
   }
 
@@ -158,7 +163,8 @@ struct ChunkCopy {
 template <class Tile>
 __device__ __forceinline__ char* next_stage(char* stage) {
   char* const first = shared_memory<char>();
-  return stage == first + (Tile::stages - 1) * Tile::stage_bytes ? first : stage + Tile::stage_bytes;
+  return stage == first + (Tile::stages - 1) * Tile::stage_bytes ? first
+                                                                 : stage + Tile::stage_bytes;
 }
 
 }  // namespace fastmlp::cuda::gemm

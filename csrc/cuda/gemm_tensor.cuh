@@ -17,7 +17,6 @@ struct TensorTile {
   using Sum = float;
   using Element = math::BFloat16;
   static constexpr Family family = Family::tensor;
-  static constexpr bool swaps_pairs = false;
   static constexpr int rows = shape.rows, cols = shape.cols, depth = shape.depth;
   static constexpr int slices = 1, stages = shape.stages;
   static constexpr int resident_blocks = shape.resident_blocks;
@@ -59,9 +58,8 @@ struct TensorTile {
   };
 
   static __device__ __forceinline__ void run(const Job& job, const Share<TensorTile>& share) {
-    with_majors(job.A.k_major, job.B.k_major, [&](auto a, auto b) {
-      run<decltype(a)::value, decltype(b)::value>(job, share);
-    });
+    with_majors(job.A.k_major, job.B.k_major,
+                [&](auto a, auto b) { run<decltype(a)::value, decltype(b)::value>(job, share); });
   }
 
   // A stage's copies are spread over its steps but the last, so that products hide their issue.

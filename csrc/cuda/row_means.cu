@@ -24,11 +24,13 @@ struct Cut {
   Index span, spans;
 
   explicit Cut(const Array& Z)
-      : along_rows(Z.rows == 1 || (Z.cols > 1 && std::abs(Z.col_stride) <= std::abs(Z.row_stride))) {
+      : along_rows(Z.rows == 1 ||
+                   (Z.cols > 1 && std::abs(Z.col_stride) <= std::abs(Z.row_stride))) {
     Array lines = along_rows ? Z : Z.transposed();
     if (lines.rows == 1) lines.row_stride = 0;
     const Index per_chunk = chunk_bytes / size_of(Z.dtype);
-    count = static_cast<int>(rows_are_chunked(lines) && lines.cols % per_chunk == 0 ? per_chunk : 1);
+    count =
+        static_cast<int>(rows_are_chunked(lines) && lines.cols % per_chunk == 0 ? per_chunk : 1);
     const auto up_to = [](Index wanted, Index most) {
       return std::bit_ceil(static_cast<unsigned>(lesser(greater(wanted, 1), most)));
     };
