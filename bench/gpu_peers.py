@@ -1,4 +1,4 @@
-"""The contenders of peers.py, set up for a GPU. X and y are tensors that are already on it.
+"""The contenders of peers.py, set up for a GPU. Each has its own view of X and y, which are on it.
 
 `predict` takes the first batch of X, and returns when the result is ready. In bfloat16 the peers
 predict from weights that they have already rounded.
@@ -8,6 +8,7 @@ import functools
 import itertools
 from typing import Any
 
+import fastmlp
 import jax
 import numpy as np
 import peers
@@ -17,8 +18,9 @@ from workloads import LEARNING_RATE, Case
 
 class Fastmlp:
     def __init__(self, case: Case, X: torch.Tensor, y: torch.Tensor) -> None:
-        self.case, self.X, self.y, self.batch = case, X, y, X[: case.batch]
-        self.net = peers.network(case, device=X.device.type)
+        self.case, self.net = case, peers.network(case, device=X.device.type)
+        self.X, self.y = map(fastmlp.cuda.from_dlpack if X.is_cuda else np.asarray, (X, y))
+        self.batch = self.X[: case.batch]
 
     train = peers.Fastmlp.train
 

@@ -77,6 +77,15 @@ def test_steps_replay_as_graphs_with_no_wait_for_each(simulator):
     assert work.launches <= 2 * steps + 1
 
 
+def test_a_thin_last_layer_shares_a_launch_with_the_loss(simulator, monkeypatch):
+    monkeypatch.setenv("FASTMLP_CUDA_FUSED", "0")
+    net = cases.network([20, 40, 30, 10], output="softmax", device="cuda")
+    with simulator.counted() as work:
+        net.train_step(*cases.data_for(net, 32))
+    # The gather, two layers, the last layer with the loss, dZ[1], every dW, and the update.
+    assert work.launches == 7
+
+
 @PATHS
 def test_bits_do_not_depend_on_graphs_or_on_how_steps_are_grouped(gpu, monkeypatch, fused):
     monkeypatch.setenv("FASTMLP_CUDA_FUSED", fused)

@@ -22,7 +22,7 @@ using Lengths = std::vector<std::int64_t>;
 using Element = std::pair<std::uint8_t, std::uint8_t>;  // DLPack's type code, and the bits
 
 std::shared_ptr<Memory> allocate(std::size_t bytes, int device) {
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   const cuda::CurrentDevice current(cuda::Gpu::get(device).index);
   auto block = std::make_shared<cuda::DeviceMemory>(bytes);
   auto memory = std::make_shared<Memory>();
@@ -43,7 +43,7 @@ void copy(const Memory& memory, py::handle from_object, py::handle to_object) {
       on_gpu.row_stride != expected.row_stride || on_gpu.col_stride != expected.col_stride) {
     throw py::value_error("expected a host array and a C-ordered GPU array of one shape and type");
   }
-  const py::gil_scoped_release released;
+  const ReleasedGil released;
   const cuda::BorrowedLane lane(cuda::Gpu::get(memory.device));
   (to.on_device ? cuda::upload : cuda::download)(from, to, *lane);
 }
@@ -115,11 +115,10 @@ py::tuple borrow(py::capsule& capsule) {
   memory->address = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
   memory->device = tensor.device;
   {
-    // The producer has made this stream wait. After that, any of ours may use the array.
-    const py::gil_scoped_release released;
-    const cuda::Gpu& gpu = cuda::Gpu::get(tensor.device);
-    const cuda::CurrentDevice current(gpu.index);
-    cuda::check(cudaStreamSynchronize(gpu.exchange_stream));
+    // The producer was told to order this stream after its work. Ours do not wait for any other.
+    const ReleasedGil released;
+    const cuda::CurrentDevice current(tensor.device);
+    cuda::check(cudaStreamSynchronize(cudaStreamLegacy));
   }
   std::optional<Lengths> strides;
   if (tensor.strides != nullptr) strides.emplace(tensor.strides, tensor.strides + tensor.ndim);
@@ -154,9 +153,6 @@ void bind_memory(py::module_& module) {
       .def("export", lend<dlpack::Versioned>)
       .def("export_legacy", lend<dlpack::Legacy>);
   module.def("import_capsule", import_capsule);
-  module.def("exchange_stream", [](int device) {
-    return reinterpret_cast<std::uintptr_t>(cuda::Gpu::get(device).exchange_stream);
-  });
 }
 
 }  // namespace fastmlp::bindings

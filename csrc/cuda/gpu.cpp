@@ -72,7 +72,6 @@ Gpu& Gpu::current() {
 Gpu::Gpu(int index) : index(index) {
   const CurrentDevice current(index);
   memory_stream = make_stream();
-  exchange_stream = make_stream();
 
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;

@@ -46,8 +46,7 @@ class Gpu {
 
   const int index;
   cudaMemPool_t pool = nullptr;
-  cudaStream_t memory_stream = nullptr;    // orders the pool
-  cudaStream_t exchange_stream = nullptr;  // DLPack's producers make this wait for their work
+  cudaStream_t memory_stream = nullptr;  // orders the pool
   // Shared while a graph is captured, since synchronising the device would break the capture.
   std::shared_mutex capture_mutex;
 

@@ -1,5 +1,6 @@
 #include "cuda/graphs.h"
 
+#include <exception>
 #include <shared_mutex>
 
 #include "cuda/availability.h"
@@ -28,15 +29,20 @@ Graphs::Owned<cudaGraphExec_t> Graphs::capture(Gpu& gpu, cudaStream_t stream,
   cudaGraph_t graph = nullptr;
   // The default mode would forbid other threads to allocate meanwhile.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  std::exception_ptr failure;
   try {
     launches();
   } catch (...) {
-    cudaStreamEndCapture(stream, &graph);  // or the stream would stay unusable
-    const Owned<cudaGraph_t> unfinished(graph);
-    throw;
+    failure = std::current_exception();  // the capture must end, or the stream stays unusable
   }
-  check(cudaStreamEndCapture(stream, &graph));
-  const Owned<cudaGraph_t> finished(graph);
+  const cudaError_t ending = cudaStreamEndCapture(stream, &graph);
+  const Owned<cudaGraph_t> captured(graph);
+  if (ending == cudaErrorStreamCaptureInvalidated) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  if (failure) std::rethrow_exception(failure);
+  check(ending);
   cudaGraphExec_t ready = nullptr;
   check(cudaGraphInstantiateWithFlags(&ready, graph, 0));
   return Owned<cudaGraphExec_t>(ready);
@@ -46,8 +52,8 @@ void Graphs::replay(Gpu& gpu, const Key& key, cudaStream_t stream,
                     const std::function<void()>& launches) {
   if (graphs_.size() >= max_graphs && !graphs_.contains(key)) clear();
   const auto [entry, is_new] = graphs_.try_emplace(key);
-  if (is_new) return launches();
-  if (!entry->second) entry->second = capture(gpu, stream, launches);
+  if (!is_new && !entry->second) entry->second = capture(gpu, stream, launches);
+  if (!entry->second) return launches();
   check(cudaGraphLaunch(entry->second.get(), stream));
 }
 

@@ -38,6 +38,7 @@ class Graphs {
   template <class Handle>
   using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy>;
 
+  // Null if another library's thread spoilt the capture, as synchronising the device does.
   static Owned<cudaGraphExec_t> capture(Gpu& gpu, cudaStream_t stream,
                                         const std::function<void()>& launches);
 

@@ -24,7 +24,7 @@ class ThinLayer {
         lane_col_(lane % lanes_across_),
         columns_left_(op.width - lane_col_ * Chunk<T>::size) {}
 
-  // A = g(W source + b). `Z` may be null.
+  // A = g(W source + b). `Z` may be null. Both have W's pitch, and get their padding written too.
   __device__ __forceinline__ void forward(const T* source, T* Z, T* A) const {
     const Chunk<T> b = weights(op_.fan_in);
     Chunk<T> sums{};
@@ -49,8 +49,8 @@ class ThinLayer {
     }
     if (lane_row_ != 0) return;
     const int column = lane_col_ * Chunk<T>::size;
-    if (Z != nullptr) store_chunk(Z + column, 1, columns_left_, true, sums);
-    store_chunk(A + column, 1, columns_left_, true, activate(op_.activation, Want::value, sums).a);
+    if (Z != nullptr) ptx::store(Z + column, sums);
+    ptx::store(A + column, activate(op_.activation, Want::value, sums).a);
   }
 
   // Calls `deliver(k, row k of W^T dZ)` for every k, in one lane or another.

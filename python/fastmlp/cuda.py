@@ -34,6 +34,8 @@ __all__ = [
 
 _EXTENSION = "fastmlp._cuda"
 _DLPACK_CUDA_MANAGED = 13
+# DLPack's number for CUDA's legacy default stream. Most arrays are made on it, and need no event.
+_DEFAULT_STREAM = 1
 # Leaves room for the weights, the scratch memory and other programs.
 _RESIDENT_SHARE_OF_FREE_MEMORY = 0.5
 
@@ -78,17 +80,16 @@ def from_dlpack(x: Any) -> GpuArray:
     if not is_gpu_array(x):
         raise TypeError(f"expected an array on an NVIDIA GPU, not {type(x).__name__}")
     native = _usable()
-    stream = native.exchange_stream(x.__dlpack_device__()[1])
     try:
-        capsule = x.__dlpack__(stream=stream, max_version=DLPACK_VERSION)
+        capsule = x.__dlpack__(stream=_DEFAULT_STREAM, max_version=DLPACK_VERSION)
     except TypeError:  # a producer from before DLPack 1.0
-        capsule = x.__dlpack__(stream=stream)
+        capsule = x.__dlpack__(stream=_DEFAULT_STREAM)
     return GpuArray.from_description(*native.import_capsule(capsule))
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike, device: str) -> GpuArray:
     """An uninitialised C-ordered array on `device`, which is "cuda" or "cuda:N"."""
-    shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    shape = (shape,) if isinstance(shape, int) else shape
     dtype = np.dtype(dtype)
     memory = _usable().Memory(GpuArray.bytes_needed(shape, dtype), _index(device))
     return GpuArray(memory, memory.address, shape, dtype)

@@ -32,6 +32,7 @@ _DTYPES = {
     (_TYPE_CODES[dtype.kind], 8 * dtype.itemsize): dtype
     for dtype in (BFLOAT16, *map(np.dtype, "?bhiqBHIQefdFD"))
 }
+_ELEMENTS = {dtype: element for element, dtype in _DTYPES.items()}
 
 
 class GpuArray:
@@ -85,9 +86,9 @@ class GpuArray:
     @staticmethod
     def bytes_needed(shape: Sequence[int], dtype: np.dtype[Any]) -> int:
         """The size of a new array, after checking that there can be one."""
-        if dtype not in _DTYPES.values():
+        if dtype not in _ELEMENTS:
             raise TypeError(f"a GPU array cannot hold {dtype}")
-        if any(length < 0 for length in shape):
+        if min(shape, default=0) < 0:
             raise ValueError(f"a shape cannot be negative, as {tuple(shape)} is")
         size = math.prod(map(operator.index, shape)) * dtype.itemsize
         if size > sys.maxsize:
@@ -178,11 +179,10 @@ class GpuArray:
         """A DLPack capsule that shares this memory. `stream` has nothing to wait for."""
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a GpuArray is only shared in place; to_numpy() copies it")
-        itemsize = self.dtype.itemsize
         versioned = max_version is not None and max_version[0] >= DLPACK_VERSION[0]
         export = self.memory.export if versioned else self.memory.export_legacy
-        steps = [stride // itemsize for stride in self.strides]
-        return export(self.address, self.shape, steps, (_TYPE_CODES[self.dtype.kind], 8 * itemsize))
+        steps = [stride // self.dtype.itemsize for stride in self.strides]
+        return export(self.address, self.shape, steps, _ELEMENTS[self.dtype])
 
     def _download(self, host: NDArray[Any]) -> None:
         """Copies the bytes that the view spans, in pieces if that would take much more memory."""
@@ -223,7 +223,11 @@ def _addresses(array: GpuArray) -> NDArray[Any]:
 
 
 def _c_strides(shape: Sequence[int], innermost: int) -> tuple[int, ...]:
-    return tuple(innermost * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = []
+    for length in reversed(shape):
+        strides.append(innermost)
+        innermost *= length
+    return tuple(reversed(strides))
 
 
 def _reshaped_strides(array: GpuArray, shape: tuple[int, ...]) -> tuple[int, ...]:
