@@ -75,10 +75,22 @@ def test_tiles_in_more_than_one_band(gpu, rng, tile):
 @pytest.mark.parametrize(("activation", "dropout"), [("tanh", 0.0), ("gelu", 0.25)])
 def test_every_epilogue(gpu, tile, monkeypatch, activation, dropout):
     monkeypatch.setenv("FASTMLP_CUDA_FUSED", "0")
-    net = cases.network([21, 70, 6], activation, dropout=dropout, dtype=tile[0], device=gpu)
+    net = cases.network([21, 70, 37, 33], activation, dropout=dropout, dtype=tile[0], device=gpu)
     X, y = cases.data_for(net, 67)
     cases.check_passes(net, X, y)
     cases.check_train_step(net, X, y)
+
+
+def test_a_product_leaves_its_result_rounded_for_the_next(simulator, monkeypatch):
+    monkeypatch.setenv("FASTMLP_CUDA_FUSED", "0")
+    monkeypatch.setenv("FASTMLP_CUDA_TILE", "64x64")
+    net = cases.network([21, 70, 37, 33], dtype="bfloat16", device="cuda")
+    X, y = cases.data_for(net, 9)
+    cases.check_prediction(net, X, y)
+    with simulator.counted() as counts:
+        net.predict(X)
+    load_and_store, products, roundings_of_X_and_each_W = 2, 3, 4
+    assert counts.launches == load_and_store + products + roundings_of_X_and_each_W
 
 
 def test_a_split_k_gives_the_same_bits_in_any_order_of_warps(simulator, rng, tile):

@@ -54,6 +54,21 @@ std::vector<Stage> cut_into_stages(const PassSource& source, bool thin) {
   return stages;
 }
 
+// Whether only `multiply` writes a buffer and a product reads it. In bfloat16, the first can then
+// leave a rounded copy for the second.
+bool passes_between_products(int buffer, std::span<const Stage> stages) {
+  bool is_read = false;
+  for (const Stage& stage : stages) {
+    for (const Op& op : stage) {
+      if (op.out == buffer && !stage.multiplies) return false;
+      if (op.kind == OpKind::dense && (op.Z == buffer || op.slope == buffer)) return false;
+      if (op.log_A == buffer || op.dA == buffer) return false;
+      is_read |= is_product(op) && (op.source == buffer || (is_gradient(op) && op.A == buffer));
+    }
+  }
+  return is_read;
+}
+
 class LayeredPass final : public Pass {
  public:
   explicit LayeredPass(const PassSource& source)
@@ -64,6 +79,7 @@ class LayeredPass final : public Pass {
         dtype_(source.precision == Precision::float64 ? DType::f64 : DType::f32),
         element_bytes_(dtype_ == DType::f64 ? sizeof(double) : sizeof(float)),
         starts_(plan_.widths.size(), none),
+        rounded_starts_(starts_),
         losses_(std::ranges::count_if(plan_.ops, is_loss) * max_row_stage_blocks() *
                 sizeof(double)) {
     for (const Op& op : plan_.ops) {
@@ -72,6 +88,10 @@ class LayeredPass final : public Pass {
         if (b == none || starts_[b] != none) continue;
         starts_[b] = row_elements_;
         row_elements_ += pitch(b);
+        if (source.precision == Precision::bfloat16 && passes_between_products(b, thin_stages_)) {
+          rounded_starts_[b] = row_elements_;
+          row_elements_ += pitch(b) / 2;
+        }
       }
     }
     if (std::ranges::any_of(plan_.ops, is_gradient)) {
@@ -138,6 +158,14 @@ class LayeredPass final : public Pass {
     return {data, rows, cols, pitch * element_bytes_, element_bytes_, dtype_, false, true};
   }
 
+  // Null data if the buffer has no bfloat16 copy.
+  [[nodiscard]] Array rounded(int buffer, Index rows) const {
+    if (rounded_starts_[buffer] == none) return {};
+    char* const copy = scratch_.data() + rounded_starts_[buffer] * capacity_ * element_bytes_;
+    constexpr Index bytes = sizeof(math::BFloat16);
+    return {copy, rows, plan_.widths[buffer], pitch(buffer) * bytes, bytes, DType::bf16};
+  }
+
   [[nodiscard]] RowOp row_op(const Op& op) const {
     const auto rows = [&](int b) { return b == none ? Rows{} : Rows{data(b), pitch(b)}; };
     const int widest = is_loss(op) ? op.A : (op.kind == OpKind::store ? op.source : op.out);
@@ -185,13 +213,17 @@ class LayeredPass final : public Pass {
     if (is_gradient(op)) {
       p.A = buffer(op.A).transposed();
       p.B = buffer(op.source);
+      p.A_rounded = rounded(op.A, rows).transposed();
+      p.B_rounded = rounded(op.source, rows);
       p.out = W;
       p.column_sums = b;
       return p;
     }
     p.A = buffer(op.source);
+    p.A_rounded = rounded(op.source, rows);
     p.out = buffer(op.out);
     Epilogue& then = p.epilogue;
+    then.rounded = rounded(op.out, rows).data;
     if (op.kind == OpKind::dense) {
       p.B = W;
       then.bias = b;
@@ -224,6 +256,7 @@ class LayeredPass final : public Pass {
   DType dtype_;
   Index element_bytes_;
   std::vector<Index> starts_;  // of each buffer, in elements per sample; `none` if it is never read
+  std::vector<Index> rounded_starts_;
   Index row_elements_ = 0;
   Index capacity_ = 0;
   DeviceMemory losses_, gradient_, scratch_, workspace_;
