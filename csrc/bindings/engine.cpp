@@ -125,7 +125,7 @@ class ProgramHandle {
                     const ScalarsTuple& values) {
     Arrays storage;
     const Samples samples = to_samples(arrays, py::none(), seed, storage);
-    const auto scalars = bit_cast<math::StepScalars>(values);
+    const auto scalars = fastmlp::bit_cast<math::StepScalars>(values);
     StepReport report{};
     replay(samples, {samples.count, 0, false}, rule, {&scalars, 1}, &report);
     return report.loss;
@@ -200,7 +200,7 @@ void write_state(EngineHandle& handle, std::string_view name, py::handle object)
 
 void update(EngineHandle& handle, const RuleTuple& rule_tuple, const ScalarsTuple& values) {
   const math::UpdateRule rule = to_rule(rule_tuple);
-  const auto scalars = bit_cast<math::StepScalars>(values);
+  const auto scalars = fastmlp::bit_cast<math::StepScalars>(values);
   call_alone(handle, [&](Engine& engine) { return engine.update(rule, scalars); });
 }
 
