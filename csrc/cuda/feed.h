@@ -11,17 +11,12 @@
 #include <span>
 #include <vector>
 
+#include "core/array_uses.h"
 #include "core/backend.h"
 #include "cuda/batch.h"
 #include "cuda/gpu.h"
 
 namespace fastmlp::cuda {
-
-// What a plan does with one of the call's arrays.
-struct ArrayUse {
-  Index cols = 0;
-  bool written = false;
-};
 
 class Feed {
  public:

@@ -13,26 +13,13 @@ bool fusion_is_allowed() {
   return setting == nullptr || std::string_view(setting) != "0";
 }
 
-std::vector<ArrayUse> find_uses(const Plan& plan) {
-  std::vector<ArrayUse> uses;
-  for (const Op& op : plan.ops) {
-    if (op.array == none) continue;
-    if (op.array >= max_arrays) throw std::runtime_error("the plan has too many arrays for a GPU");
-    uses.resize(greater(std::ssize(uses), op.array + 1));
-    ArrayUse& use = uses[op.array];
-    use.written = op.kind == OpKind::store;
-    const Index width = plan.widths[use.written ? op.source : op.out];
-    use.cols = greater(use.cols, op.kind == OpKind::load_labels ? 1 : op.column + width);
-  }
-  return uses;
-}
-
 }  // namespace
 
 CudaProgram::CudaProgram(const Plan& plan, const Parameters& parameters, Precision precision)
     : source_{plan, parameters.layout(), precision, parameters.data(State::parameters), {}},
-      uses_(find_uses(plan)),
+      uses_(array_uses(plan)),
       may_fuse_(fusion_is_allowed()) {
+  if (uses_.size() > max_arrays) throw std::runtime_error("the plan has too many arrays for a GPU");
   const auto resident = [&](const std::vector<double>& values) {
     return scalings_.emplace_back(DeviceMemory::copy_of(values)).data<const double>();
   };
