@@ -25,6 +25,7 @@ math::UpdateRule to_rule(const RuleTuple& rule) {
 }
 
 using Clock = std::chrono::steady_clock;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is constant
 constinit thread_local Clock::time_point next_check;
 
 // Runs Python's signal handlers now and then. One that raises leaves its exception set.
