@@ -183,18 +183,19 @@ def test_means_of_rows_longer_than_a_span(gpu, rng, shape, order):
     assert_within(result.to_numpy(), Z.mean(1, float, keepdims=True), bound)
 
 
+@pytest.fixture(scope="module")
+def code():
+    """For each tile: the instructions of its main loops."""
+    found = {}
+    for name, kernel in sass.kernels("product_kernel").items():
+        kind, *shape = re.search(r"Tile(I[fd]?).*?Li(\d+)ELi(\d+)ELi(\d+)E", name).groups()
+        dtype = {"If": "float32", "Id": "float64", "I": "bfloat16"}[kind]
+        found[(dtype, *map(int, shape))] = sass.loops(kernel, ["LDGSTS", "[FD]FMA|HMMA", "BAR"])
+    return found
+
+
 @pytest.mark.external
 class TestMachineCode:
-    @pytest.fixture(scope="class")
-    def code(self):
-        """For each tile: the instructions of its main loops."""
-        found = {}
-        for name, kernel in sass.kernels("product_kernel").items():
-            kind, *shape = re.search(r"Tile(I[fd]?).*?Li(\d+)ELi(\d+)ELi(\d+)E", name).groups()
-            dtype = {"If": "float32", "Id": "float64", "I": "bfloat16"}[kind]
-            found[(dtype, *map(int, shape))] = sass.loops(kernel, ["LDGSTS", "[FD]FMA|HMMA", "BAR"])
-        return found
-
     def test_these_tests_cover_every_tile(self, code):
         assert sorted(code) == sorted(SMALL + LARGE + TENSOR)
 
