@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from fastmlp import backends, cuda, kernels
+from fastmlp import kernels
 from harness import at_least, chosen, ratio, row, table
 from torch.nn import functional
 from torch.profiler import DeviceType, ProfilerActivity, profile
@@ -69,12 +69,10 @@ def product_race(name, dtype, shape, orders, target):
     ours = partial(kernels.matmul, A, B, bfloat16=dtype == "bfloat16", out=out)
     if DEVICE == "cpu":
         ours = partial(ours.func, *(x.to(out.dtype) for x in (A, B)), out=out.numpy())
-    elif dtype == "bfloat16":
-        left, right, result = map(cuda.from_dlpack, (A, B, out))
-        native = backends.open_device(result.device)
-        ours = partial(native.matmul, left, right, None, "identity", True, result)
     ours()
-    require_close(name, out, A.double() @ B.double(), 4 * k**0.5 * torch.finfo(out.dtype).eps)
+    # Rounding errors walk at random, but tensor cores truncate, and those errors add up.
+    roundings = 4 * k**0.5 + (k / 8 if dtype == "bfloat16" else 0)
+    require_close(name, out, A.double() @ B.double(), roundings * torch.finfo(out.dtype).eps)
     # cuBLAS writes the operands' type, which for bfloat16 is half of what fastmlp writes.
     return Race(name, ours, partial(torch.mm, A, B), 2 * m * k * n, target)
 
@@ -154,7 +152,7 @@ def report(title, peer, unit, scale, races):
     for race, ours, theirs in zip(races, times[::2], times[1::2], strict=True):
         speed, peer_speed = race.work / ours, (race.peer_work or race.work) / theirs
         share = speed / peer_speed
-        target = at_least(share, race.target) if race.target else "-"
+        target = at_least(share, race.target) if race.target and DEVICE == "cuda" else "-"
         row(race.name, ours, theirs, speed * scale, peer_speed * scale, ratio(share), target)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import reference
 import sass
-from fastmlp import backends, cuda, kernels
+from fastmlp import cuda, kernels
 from test_products import check_product, matrix
 from tolerances import assert_within, epsilon, product_error, sum_error
 
@@ -116,10 +116,7 @@ def as_bfloat16(values, device):
 
 
 def product_of_bfloat16(A, B, device):
-    out = cuda.empty((len(A), B.shape[1]), np.float32, device)
-    operands = as_bfloat16(A, device), as_bfloat16(B, device)
-    backends.open_device(device).matmul(*operands, None, "identity", True, out)
-    return out
+    return kernels.matmul(as_bfloat16(A, device), as_bfloat16(B, device), bfloat16=True)
 
 
 @pytest.mark.parametrize("shape", [(72, 200, 40), (33, 65, 7)], ids=["in place", "realigned"])
