@@ -236,3 +236,17 @@ def test_pending_work_on_another_stream_is_awaited_both_ways(gpu, variant):
         del ours, theirs
         cuda.stage(np.zeros((64, 64), np.float32), gpu)  # would reuse the memory
         assert (copy == 3).all()
+
+
+@pytest.mark.external
+def test_a_network_may_be_dropped_while_another_library_captures_a_graph(gpu, variant):
+    torch = library_on_hardware("torch", variant)
+    net = cases.network([5, 8, 3], device=gpu)
+    net.fit(*cases.data_for(net, 32), 2, 8)
+    total = torch.zeros(1, device=gpu)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        total += 1
+        del net
+        gc.collect()
+    graph.replay()
+    assert total.item() == 1

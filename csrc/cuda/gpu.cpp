@@ -117,9 +117,11 @@ CurrentDevice::CurrentDevice(int index) : index_(index) {
   require_usable();
   check(cudaGetDevice(&previous_));
   check(cudaSetDevice(index));
+  check(cudaThreadExchangeStreamCaptureMode(&capture_mode_));
 }
 
 CurrentDevice::~CurrentDevice() {
+  cudaThreadExchangeStreamCaptureMode(&capture_mode_);
   if (previous_ != index_) cudaSetDevice(previous_);
 }
 

@@ -59,6 +59,7 @@ class Gpu {
 };
 
 // Makes a GPU current on this thread, and then restores the one that other libraries expect.
+// Meanwhile, allocating and waiting do not spoil a graph that another library is capturing.
 class CurrentDevice {
  public:
   explicit CurrentDevice(int index);
@@ -69,6 +70,7 @@ class CurrentDevice {
  private:
   int index_;
   int previous_ = 0;
+  cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 // A lane for the length of one call, with its GPU current. Even after an exception, its stream is
