@@ -3,8 +3,7 @@
 namespace fastmlp::cuda::fused {
 
 Kernel bfloat16_kernel(bool many_slots) {
-  return many_slots ? kernel<TensorTile, 8, 5, Shape::square>()
-                    : kernel<TensorTile, 16, 1, Shape::square>();
+  return many_slots ? kernel<TensorTile, 8, 5>() : kernel<TensorTile, 16, 1>();
 }
 
 }  // namespace fastmlp::cuda::fused

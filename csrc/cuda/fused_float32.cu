@@ -2,6 +2,6 @@
 
 namespace fastmlp::cuda::fused {
 
-Kernel float32_kernel() { return kernel<FmaTile, 16, 1, Shape::square>(); }
+Kernel float32_kernel() { return kernel<FmaTile, 16, 1>(); }
 
 }  // namespace fastmlp::cuda::fused

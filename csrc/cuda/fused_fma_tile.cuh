@@ -15,10 +15,6 @@ __device__ __forceinline__ int grid_col(unsigned lane) { return lane / 4 % 2 * 2
 // operand and halve the rate of FFMA. The compiler may not drop this addition, so it copies.
 __device__ __forceinline__ float in_own_register(float x) { return x + 0.0F; }
 
-#ifndef FUSED_FMA_UNROLL
-#define FUSED_FMA_UNROLL 1
-#endif
-constexpr int fma_unroll = FUSED_FMA_UNROLL;
 template <int tile_rows, int tile_cols>
 struct FmaTile {
   static constexpr int rows = tile_rows, cols = tile_cols;
@@ -36,7 +32,7 @@ struct FmaTile {
                                           unsigned lane) {
     const View a_rows = A.moved(grid_row(lane), 0),
                w_rows = W.moved(0, grid_col(lane) * quad_bytes);
-#pragma unroll fma_unroll
+#pragma unroll 1
     for (int k = 0; k < depth; k += quad) {
       Quad a[M];
       load_rows(a, a_rows, k);
@@ -56,7 +52,7 @@ struct FmaTile {
   __device__ __forceinline__ void backward(const View& dZ, const View& W, int depth,
                                            unsigned lane) {
     const View a_rows = dZ.moved(grid_row(lane), 0), w_rows = W.moved(grid_col(lane), 0);
-#pragma unroll fma_unroll
+#pragma unroll 1
     for (int k = 0; k < depth; k += quad) {
       Quad a[M];
       load_rows(a, a_rows, k);

@@ -46,11 +46,8 @@ __device__ __forceinline__ void run_row_step(const Schedule& p, const Step& s, c
   }
 }
 
-template <template <int, int> class Tile, Shape widest, bool is_forward>
+template <template <int, int> class Tile, bool is_forward>
 __device__ __forceinline__ void run_product(const Schedule& p, const Step& s, const Place& place) {
-  if constexpr (widest == Shape::wide) {
-    if (s.shape == Shape::wide) return product<Tile<32, 64>, is_forward>(p, s, place);
-  }
   if (s.shape == Shape::square) return product<Tile<32, 32>, is_forward>(p, s, place);
   product<Tile<16, 16>, is_forward>(p, s, place);
 }
@@ -84,7 +81,7 @@ __device__ __forceinline__ Place take_place(const Schedule& p, const Batch* batc
   return place;
 }
 
-template <template <int, int> class Tile, int warps, int slots, Shape widest>
+template <template <int, int> class Tile, int warps, int slots>
 __global__ void __launch_bounds__(warps* warp_size, 1)
     run_tiles(const __grid_constant__ Schedule p, const __grid_constant__ Buffers buffers) {
   using Block = Tile<block_side, block_side>;
@@ -93,8 +90,9 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
   ptx::admit_next_kernel();
   for (int l = 0; l < p.layer_count; ++l) {
     stage_bias(p.layers[l], buffers.parameters, place.base);
-    if (p.layers[l].resident)
+    if (p.layers[l].resident) {
       stage_weights<is_rounded<Block>>(p.layers[l], buffers.parameters, place.base);
+    }
   }
   meet(Barrier::block, p, place);
 
@@ -110,11 +108,11 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
       // Or all that any step derives from the lane would be kept in registers throughout.
       ptx::conceal(place.lane);
       if (s.kind == Kind::forward) {
-        run_product<Tile, widest, true>(p, s, place);
+        run_product<Tile, true>(p, s, place);
       } else if (s.kind == Kind::backward) {
-        run_product<Tile, widest, false>(p, s, place);
+        run_product<Tile, false>(p, s, place);
       } else if (s.kind == Kind::gradient) {
-        if constexpr (slots > 0) gradients.add(p, s, buffers, place, is_first, is_last);
+        gradients.add(p, s, buffers, place, is_first, is_last);
       } else if (s.kind == Kind::stage_weights) {
         stage_weights<is_rounded<Block>>(p.layers[s.layer], buffers.parameters, place.base);
       } else {
@@ -134,14 +132,14 @@ __global__ void __launch_bounds__(warps* warp_size, 1)
   report_loss(place.batch(), buffers.losses + blockIdx.x, loss);
 }
 
-template <template <int, int> class Tile, int warps, int slots, Shape widest>
+template <template <int, int> class Tile, int warps, int slots>
 Kernel kernel() {
   const auto launch = [](const Schedule& p, const Buffers& buffers, int blocks,
                          cudaStream_t stream) {
-    launch_early(run_tiles<Tile, warps, slots, widest>, blocks, warps * warp_size, p.shared_bytes,
-                 stream, p, buffers);
+    launch_early(run_tiles<Tile, warps, slots>, blocks, warps * warp_size, p.shared_bytes, stream,
+                 p, buffers);
   };
-  return {launch, warps, slots, widest};
+  return {launch, warps, slots};
 }
 
 }  // namespace fastmlp::cuda::fused

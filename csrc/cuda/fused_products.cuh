@@ -9,11 +9,6 @@ namespace fastmlp::cuda::fused {
 template <class Tile>
 inline constexpr bool is_rounded = Tile::element_bytes == 2;
 
-template <class Tile>
-__device__ __forceinline__ float apart(float x) {
-  return is_rounded<Tile> ? x : in_own_register(x);
-}
-
 // A tile's sums, in an order that means nothing.
 template <class Tile>
 inline constexpr int sum_count = sizeof(Tile) / sizeof(float);
@@ -96,8 +91,9 @@ __device__ __forceinline__ void add_bias_gradient(const Schedule& p, const Step&
     const int col = first + place.lane;
     if (place.lane >= narrow || col >= layer.fan_out) continue;
 #pragma unroll 1
-    for (int strip = 0; strip < layer.strips; ++strip)
+    for (int strip = 0; strip < layer.strips; ++strip) {
       sum += ptx::load<float>(strips.at(strip, col * 4));
+    }
     is_last ? ptx::store(db + col, sum) : ptx::store(strips.at(0, col * 4), sum);
   }
 }
@@ -151,12 +147,16 @@ class GradientSums {
   }
 
  private:
+  static __device__ __forceinline__ float copied(float sum) {
+    return is_rounded<Tile> ? sum : in_own_register(sum);
+  }
+
   static __device__ __forceinline__ void unspill(Tile& tile, const float* own) {
 #pragma unroll
     for (int i = 0; i < sum_count<Tile>; i += quad) {
       const auto values = ptx::load<Quad>(own + i * warp_size);
 #pragma unroll
-      for (int e = 0; e < quad; ++e) sum_at(tile, i + e) = apart<Tile>(values.at[e]);
+      for (int e = 0; e < quad; ++e) sum_at(tile, i + e) = copied(values.at[e]);
     }
   }
 
@@ -165,12 +165,12 @@ class GradientSums {
     for (int i = 0; i < sum_count<Tile>; i += quad) {
       Quad values;
 #pragma unroll
-      for (int e = 0; e < quad; ++e) values.at[e] = apart<Tile>(sum_at(tile, i + e));
+      for (int e = 0; e < quad; ++e) values.at[e] = copied(sum_at(tile, i + e));
       ptx::store(own + i * warp_size, values);
     }
   }
 
-  Tile held_[slots > 0 ? slots : 1] = {};
+  Tile held_[slots] = {};
 };
 
 }  // namespace fastmlp::cuda::fused

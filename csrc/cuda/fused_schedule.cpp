@@ -80,27 +80,18 @@ bool fit_shared_memory(Schedule& p, bool may_stage, int shared_limit) {
   return true;
 }
 
-// Larger warp tiles load less for each product, so take the largest that leaves enough warps busy.
-void shape_product(Step& s, const Schedule& p, const Kernel& kernel, int busy) {
-  const int cols = padded(s.width);
-  const auto fits = [&](int tile_cols) {
-    return p.group_rows == block_side && cols % tile_cols == 0 &&
-           p.groups * (cols / tile_cols) >= busy;
-  };
-  int jobs = p.group_rows / narrow * (cols / narrow);
-  if (kernel.widest == Shape::wide && fits(2 * block_side)) {
-    s.shape = Shape::wide;
-    jobs = cols / (2 * block_side);
-  } else if (fits(block_side)) {
-    s.shape = Shape::square;
-    jobs = cols / block_side;
-  }
+// The larger warp tile loads less for each product, so take it if that leaves enough warps busy.
+void shape_product(Step& s, const Schedule& p) {
+  constexpr int enough_warps = 8;  // two for each scheduler
+  const int cols = padded(s.width), squares = p.group_rows / block_side * (cols / block_side);
+  s.shape = p.groups * squares >= enough_warps ? Shape::square : Shape::small;
+  const int jobs = s.shape == Shape::square ? squares : p.group_rows / narrow * (cols / narrow);
   s.jobs = static_cast<std::int16_t>(jobs);
 }
 
 std::vector<Step> with_staging(const std::vector<Step>& lowered, const Schedule& p) {
   std::vector<Step> steps;
-  int staged = none;
+  std::int8_t staged = none;
   for (const Step& step : lowered) {
     if (is_product(step) && !p.layers[step.layer].resident && step.layer != staged) {
       staged = step.layer;
@@ -163,7 +154,7 @@ std::optional<Schedule> make_schedule(const PassSource& source, const Lowered& l
       s.weights = layer.weights;
       s.weights_pitch = layer.weights_pitch;
       s.bias = s.db_layer != none ? p.layers[s.db_layer].db : layer.bias;
-      shape_product(s, p, kernel, tiling.busy);
+      shape_product(s, p);
     } else if (s.kind == Kind::gradient) {
       s.column = blocks;
       s.jobs = static_cast<std::int16_t>(gradient_blocks(source.layout.layers[s.layer]));

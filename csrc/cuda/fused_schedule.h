@@ -12,7 +12,6 @@ struct Tiling {
   int rows;  // a power of two, from 16 to 32 for each warp
   // Whether layers may take turns in one staging area, if they cannot all stay in shared memory.
   bool may_stage;
-  int busy = 8;
 };
 
 // How many 32 x 32 blocks cover its dW.

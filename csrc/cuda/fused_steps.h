@@ -54,7 +54,7 @@ enum class Kind : std::uint8_t {
 enum class Barrier : std::uint8_t { none, group, block };
 
 // Rows x columns of the part of a product that one warp takes at a time.
-enum class Shape : std::uint8_t { small, square, wide };  // 16 x 16, 32 x 32, 32 x 64
+enum class Shape : std::uint8_t { small, square };  // 16 x 16 and 32 x 32
 
 // A byte offset within a record, or `none`. Products read bfloat16 fields in a bfloat16 network.
 // All other fields are float32. Padding is zero: up to `padded` in bfloat16, or else to a quad.
@@ -72,8 +72,7 @@ struct Step {
   std::int8_t db_layer = none;  // of a backward product that adds its result to that layer's db
 
   std::int16_t width = 0;  // of the result
-  // Padding included: how many terms a product's sums have, or how wide another step's `rounded`
-  // is.
+  // The terms in a product's sums, or the width of another step's `rounded`, with the padding.
   std::int16_t depth = 0;
   Field source = none, Z = none, A = none, slope = none, Y = none, weight = none;
   Field out = none, rounded = none, second = none;  // `rounded` is `out` in bfloat16
@@ -124,8 +123,7 @@ struct Buffers {
 struct Kernel {
   void (*launch)(const Schedule&, const Buffers&, int blocks, cudaStream_t);
   int warps;
-  int slots;  // blocks of dW that each warp keeps in registers; 0 if it takes no gradients
-  Shape widest;
+  int slots;  // blocks of dW that each warp keeps in registers
 };
 
 Kernel float32_kernel();

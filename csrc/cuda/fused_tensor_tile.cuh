@@ -90,6 +90,7 @@ struct TensorTile {
   // Adds the sum down each column to its float in `totals`. Eight lanes hold parts of a column. At
   // each exchange a lane hands half of its columns to another, so few shuffles are needed.
   __device__ __forceinline__ void add_column_sums(int totals, unsigned lane) {
+    static_assert(M <= 2 && N <= 2);
     float own[4 * N];  // element e of the n-th 8 columns is at 2 n + e
 #pragma unroll
     for (int v = 0; v < 4 * N; ++v) {
@@ -109,12 +110,9 @@ struct TensorTile {
       first += upper ? half : 0;
     }
     if (N == 1 && (lane & 4) != 0) return;
-#pragma unroll
-    for (int v = 0; v < (N + 1) / 2; ++v) {
-      const int col = (first + v) / 2 * mma_n + lanes::of_c(lane, (first + v) % 2).col;
-      char* const total = on_chip(totals + col * 4);
-      ptx::store(total, ptx::load<float>(total) + own[v]);
-    }
+    const int col = first / 2 * mma_n + lanes::of_c(lane, first % 2).col;
+    char* const total = on_chip(totals + col * 4);
+    ptx::store(total, ptx::load<float>(total) + own[0]);
   }
 
  private:
