@@ -140,7 +140,7 @@ class Network:
         A 1-D X is one sample, whose axis the result drops.
         """
         boundary = self._boundary
-        out, one = self._map("predict", X, self._model.net.sizes[-1])
+        out, one = self._map(("predict",), X, self._model.net.sizes[-1])
         if boundary.flat_output:
             return out[0, 0] if one else out[:, 0]
         return out[0] if one else out.T if boundary.transposed else out
@@ -148,10 +148,10 @@ class Network:
     def jacobian(self, X: Any) -> Any:
         """The derivatives of `predict`, (m, n[L], n[0]); for a 1-D X, (n[L], n[0])."""
         sizes = self._model.net.sizes
-        out, one = self._map("jacobian", X, sizes[-1] * sizes[0])
+        out, one = self._map(("jacobian",), X, sizes[-1] * sizes[0])
         return out.reshape((sizes[-1], sizes[0]) if one else (len(out), sizes[-1], sizes[0]))
 
-    def _map(self, recipe: str, X: Any, width: int) -> tuple[Any, bool]:
+    def _map(self, recipe: tuple[str], X: Any, width: int) -> tuple[Any, bool]:
         """Run a recipe that takes X and gives a row per sample. Also says whether X was 1-D."""
         model, inputs = self._model, self._boundary.inputs(X, "X", True)
         one = inputs.ndim == 1
@@ -159,7 +159,7 @@ class Network:
         out = empty_beside(rows, (len(rows), width), model.dtype)
         try:
             with model.lock:
-                model.programs[recipe,].run((rows, out), None, 0, 0)
+                model.programs[recipe].run((rows, out), None, 0, 0)
         except BadValuesError:
             raise self._boundary.explain_array("X", inputs) from None
         return out, one
