@@ -63,6 +63,7 @@ py::capsule lend(std::shared_ptr<Memory> memory, std::uintptr_t address, Lengths
       Loan<Managed>{{}, std::move(memory), std::move(shape), std::move(strides)});
   Managed& managed = loan->managed;
   const bool is_empty = std::ranges::count(loan->shape, 0) > 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds addresses as integers
   managed.tensor = {is_empty ? nullptr : reinterpret_cast<void*>(address),
                     dlpack::cuda_device,
                     loan->memory->device,

@@ -25,6 +25,7 @@ Array foreign_array(py::handle object, bool written) {
   const py::dtype numpy_type = object.attr("dtype");
   const DType dtype =
       numpy_type.has_fields() ? DType::bf16 : to_array(py::array(numpy_type, 0)).dtype;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds addresses as integers
   return {.data = reinterpret_cast<char*>(object.attr("address").cast<std::uintptr_t>()),
           .rows = shape[0],
           .cols = shape.size() == 2 ? shape[1] : 1,

@@ -14,7 +14,7 @@ namespace {
 
 // Small blocks, so that a small batch still spreads over many multiprocessors.
 constexpr int threads = 128;
-constexpr int blocks_per_multiprocessor = 8;
+constexpr int blocks_per_multiprocessor = 4;  // which allows 128 registers
 // With 32 lanes, one round trip to memory gathers a row of 1024 floats.
 constexpr int chunks_in_flight = 8;
 
@@ -194,7 +194,7 @@ __device__ __forceinline__ void softmax_backward(const RowOp& op, const Sample<T
 }
 
 template <class T>
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
     row_stage_kernel(const __grid_constant__ RowStage stage, const Batch* batch, Index rows,
                      int lanes) {
   const Index count = batch->count;
@@ -248,6 +248,24 @@ __global__ void __launch_bounds__(threads)
   if (stage.independent) ptx::await_previous_kernel();
 }
 
+// A lane for each column is quickest while the GPU has threads to spare. Past that, fewer lanes
+// keep more samples in flight.
+int lanes_per_sample(const RowStage& stage, Index rows) {
+  constexpr int fewest_lanes = 4, most_columns_each = 16;
+  Index widest = 1;
+  for (const RowOp& op : std::span(stage.ops, stage.count)) {
+    if (op.W.data != nullptr) return warp_size;
+    widest = greater(widest, op.width);
+  }
+  auto lanes = static_cast<int>(std::bit_ceil<std::size_t>(lesser(widest, warp_size)));
+  const Index resident_threads = Index{max_row_stage_blocks()} * threads;
+  while (lanes > fewest_lanes && rows * lanes > resident_threads &&
+         widest <= lanes / 2 * most_columns_each) {
+    lanes /= 2;
+  }
+  return lanes;
+}
+
 }  // namespace
 
 int max_row_stage_blocks() {
@@ -256,11 +274,7 @@ int max_row_stage_blocks() {
 
 int launch_row_stage(const RowStage& stage, const Batch* batch, Index rows, Precision precision,
                      cudaStream_t stream) {
-  Index widest = 1;
-  for (const RowOp& op : std::span(stage.ops, stage.count)) {
-    widest = greater(widest, op.W.data != nullptr ? warp_size : op.width);
-  }
-  const auto lanes = static_cast<int>(std::bit_ceil<std::size_t>(lesser(widest, warp_size)));
+  const int lanes = lanes_per_sample(stage, rows);
   const auto blocks =
       static_cast<int>(lesser(ceil_div(rows * lanes, threads), max_row_stage_blocks()));
   launch_early(precision == Precision::float64 ? row_stage_kernel<double> : row_stage_kernel<float>,

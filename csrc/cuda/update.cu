@@ -12,9 +12,9 @@ namespace fastmlp::cuda {
 namespace {
 
 constexpr int threads = 256;
-constexpr int blocks_per_multiprocessor = 4;
+constexpr int blocks_per_multiprocessor = 2;  // which allows 128 registers
 // A thread has this many partial gradients in flight, and more threads share any beyond that.
-constexpr int partials_per_thread = 4;
+constexpr int partials_per_thread = 8;
 // Leaves each slice of a block 128 contiguous bytes, a whole cache line.
 constexpr int max_slices = 32;
 
@@ -127,7 +127,8 @@ __device__ __forceinline__ double squares(const Chunk<T>& chunk, Role role) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(threads) collect_kernel(const SweepArguments<T> a) {
+__global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
+    collect_kernel(const SweepArguments<T> a) {
   ptx::await_previous_kernel();
   ptx::admit_next_kernel();
   double gradient_squares = 0;
@@ -142,7 +143,8 @@ __global__ void __launch_bounds__(threads) collect_kernel(const SweepArguments<T
 }
 
 template <class T>
-__global__ void __launch_bounds__(threads) update_kernel(const SweepArguments<T> a) {
+__global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
+    update_kernel(const SweepArguments<T> a) {
   const math::UpdateRule rule = a.batch->rule;
   const math::StepScalars scalars = a.batch->scalars;
   Faults* const faults = a.batch->faults;
