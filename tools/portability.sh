@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Installs the committed HEAD in clean environments outside the checkout, and runs it there.
 #
-#   tools/portability.sh [wheel] [cpus] [sdist] [git] [no-toolkit] [aarch64]     (default: all)
+#   tools/portability.sh [wheel] [cpus] [sdist] [git] [git-nvcc] [no-toolkit] [aarch64]
 #
 # Needs nvcc, python3.10 and python3.13 on the PATH, and these Debian packages: python3-venv
 # python3-dev git g++ clang libomp-dev libc++-dev libc++abi-dev qemu-user g++-aarch64-linux-gnu.
-# WORK names a folder to keep; `cpus` reuses the wheel that it finds there. Not part of CI.
+# With no names it runs every check. WORK names a folder to keep. This is not part of CI.
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
 work=${WORK:-$(mktemp -d)}
@@ -17,7 +17,7 @@ export TMPDIR=$work/tmp CUDAARCHS=${CUDAARCHS:-80-real} PIP_QUIET=1
 # The same relative paths in every build, so that CMAKE_CXX_COMPILER_LAUNCHER=ccache gets hits.
 export SKBUILD_BUILD_DIR=build CCACHE_BASEDIR=$work
 
-# A GCC build with nvcc, made from the sdist, on a machine that needs no driver.
+# A GCC build with nvcc, made from the sdist, which must run with no GPU.
 check_wheel() {
   rm -rf dist/*.whl
   tools/bin/pip wheel --no-cache-dir --no-deps --wheel-dir dist dist/*.tar.gz
@@ -25,13 +25,15 @@ check_wheel() {
     grep -vE '\.dist-info/|/$|^fastmlp/_(cpu|cuda)\.[^/]*\.so$' | sort) \
     <(git -C source/python ls-files fastmlp | sort)
   new_environment python3 wheel dist/*.whl
-  main_job wheel/bin/python -- 'with GCC' '\(OpenMP [0-9]+\)' 'built with CUDA'
-  CUDA_VISIBLE_DEVICES='' main_job wheel/bin/python -- 'built with CUDA.*unusable'
+  CUDA_VISIBLE_DEVICES='' \
+    main_job wheel/bin/python -- 'with GCC' '\(OpenMP [0-9]+\)' 'built with CUDA.*unusable'
 }
 
 # Nehalem has no AVX, yet has the x86-64-v2 that NumPy needs. Haswell has AVX2 and no AVX-512.
 check_cpus() {
   [[ -x wheel/bin/python ]] || check_wheel
+  # NumPy's import tries its BLAS, which dies here if OPENBLAS_CORETYPE names the host's CPU.
+  sed -i '/^ *_sanity_check()$/d' wheel/lib/python*/site-packages/numpy/__init__.py
   main_job qemu-x86_64 -cpu Nehalem wheel/bin/python -- 'instruction set: baseline'
   main_job qemu-x86_64 -cpu Haswell wheel/bin/python -- 'instruction set: avx2'
 }
@@ -43,7 +45,7 @@ check_sdist() {
   CXX=clang++ without_nvcc new_environment python3.10 sdist dist/*.tar.gz $oldest
   main_job sdist/bin/python -- 'Clang' '\(OpenMP [0-9]+\)' 'built without CUDA'
   sdist/bin/pip install pytest hypothesis
-  native_tests sdist/bin/python --
+  native_tests sdist/bin/python
 }
 
 # As near to a stock Mac as Linux gets: Clang, libc++, no OpenMP and no nvcc.
@@ -52,7 +54,12 @@ check_git() {
     without_nvcc new_environment python3.13 git "git+file://$work/source"
   main_job git/bin/python -- 'Clang' 'threads: 1 .*single-threaded' 'built without CUDA'
   git/bin/pip install pytest hypothesis
-  native_tests git/bin/python --
+  native_tests git/bin/python
+}
+
+check_git-nvcc() {
+  FASTMLP_CUDA=ON new_environment python3 git-nvcc "git+file://$work/source"
+  main_job git-nvcc/bin/python -- 'built with CUDA'
 }
 
 check_no-toolkit() {
@@ -70,7 +77,8 @@ check_aarch64() {
   local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
     -o Dir::State="$arm" -o Dir::State::status="$arm/status" -o Dir::Cache="$arm")
   "${apt[@]}" update
-  "${apt[@]}" install --download-only --no-install-recommends python3 libpython3-dev libgomp1 libstdc++6
+  "${apt[@]}" install --download-only --no-install-recommends \
+    python3 libpython3-dev libgomp1 libstdc++6
   for package in "$arm"/archives/*.deb; do dpkg-deb -x "$package" "$arm/root"; done
   cat >"$arm/python" <<SCRIPT
 #!/bin/sh
@@ -84,13 +92,14 @@ SCRIPT
   tools/bin/cmake -S source -B "$arm/build" --log-level WARNING -DFASTMLP_CUDA=OFF \
     -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DPython_EXECUTABLE="$arm/python" \
+    -DPython_INCLUDE_DIR="$arm/root/usr/include/python${version%.*}" \
     -DCMAKE_CXX_FLAGS="-idirafter $arm/root/usr/include"
   tools/bin/cmake --build "$arm/build"
   cp -r source/python/fastmlp "$arm/site"
   tools/bin/cmake --install "$arm/build" --prefix "$arm/site"
   main_job "$arm/python" -- 'instruction set: baseline' '\(OpenMP [0-9]+\)'
   # Emulation is slow: one forced split among threads, and none of the large cases.
-  native_tests "$arm/python" -- -k '(3-teams or not cpu-) and not large and not test_sizes_around'
+  native_tests "$arm/python" -k '(3-teams or not cpu-) and not large and not test_sizes_around'
 }
 
 # Clones HEAD, litters it as a working tree would be, and checks that its sdist holds only HEAD.
@@ -100,7 +109,7 @@ prepare() {
   new_environment python3 tools build cmake
   mkdir -p source/{build,.venv,.hypothesis,.pytest_cache,tests/__pycache__}
   touch source/{build,.venv,.hypothesis,.pytest_cache,tests/__pycache__}/junk source/csrc/junk.so
-  tools/bin/python -m build --quiet --sdist --outdir dist source
+  tools/bin/python -m build --sdist --outdir dist source >/dev/null
   diff <(tar -tf dist/*.tar.gz | cut -d/ -f2- | grep -vx PKG-INFO | sort) \
     <(git -C source ls-files | sort)
 }
@@ -142,14 +151,14 @@ PYTHON
   done
 }
 
-# PYTHON -- OPTION...
+# PYTHON OPTION...
 native_tests() {
-  "$1" -m pytest -q --devices cpu source/tests/test_{functions,kernels,products,passes}.py "${@:3}"
+  "$1" -m pytest -q --devices cpu source/tests/test_{functions,kernels,products,passes}.py "${@:2}"
 }
 
-(($#)) || set -- wheel cpus sdist git no-toolkit aarch64
+(($#)) || set -- wheel cpus sdist git git-nvcc no-toolkit aarch64
 for name; do
-  [[ $(type -t "check_$name") ]] || { echo "no check is named $name; see the top of $0" >&2 && exit 2; }
+  [[ $(type -t "check_$name") ]] || { echo "$0 has no check named $name" >&2 && exit 2; }
 done
 prepare
 for name; do
