@@ -11,10 +11,6 @@ namespace fastmlp::cuda::fused {
 __device__ __forceinline__ int grid_row(unsigned lane) { return lane / 2 % 2 * 4 + lane / 8; }
 __device__ __forceinline__ int grid_col(unsigned lane) { return lane / 4 % 2 * 2 + lane % 2; }
 
-// A 16-byte access wants four registers in a row, which would put each sum in the same bank as its
-// operand and halve the rate of FFMA. The compiler may not drop this addition, so it copies.
-__device__ __forceinline__ float in_own_register(float x) { return x + 0.0F; }
-
 template <int tile_rows, int tile_cols>
 struct FmaTile {
   static constexpr int rows = tile_rows, cols = tile_cols;
