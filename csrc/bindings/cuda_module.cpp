@@ -7,7 +7,6 @@
 #include "cuda/availability.h"
 #include "cuda/device.h"
 #include "cuda/gpu.h"
-#include "cuda/transfer.h"
 
 namespace fastmlp::bindings {
 
@@ -30,7 +29,7 @@ Array foreign_array(py::handle object, bool written) {
           .rows = shape[0],
           .cols = shape.size() == 2 ? shape[1] : 1,
           .row_stride = strides.at(0),
-          .col_stride = shape.size() == 2 ? strides.at(1) : cuda::element_bytes(dtype),
+          .col_stride = shape.size() == 2 ? strides.at(1) : size_of(dtype),
           .dtype = dtype,
           .on_device = true};
 }

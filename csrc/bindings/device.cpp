@@ -21,10 +21,9 @@ Array to_output(py::handle object) {
 }
 
 bool matches(const Array& array, Index rows, Index cols, DType dtype) {
-  const Index size = dtype == DType::f64 ? 8 : (dtype == DType::f32 ? 4 : 2);
   const Index offsets = reinterpret_cast<std::intptr_t>(array.data) |
                         (rows > 1 ? array.row_stride : 0) | (cols > 1 ? array.col_stride : 0);
-  const bool aligned = offsets % size == 0 || rows == 0 || cols == 0;
+  const bool aligned = offsets % size_of(dtype) == 0 || rows == 0 || cols == 0;
   return array.rows == rows && array.cols == cols && array.dtype == dtype && !array.swapped &&
          aligned;
 }

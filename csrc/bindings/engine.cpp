@@ -9,6 +9,7 @@
 #include "bindings/bindings.h"
 #include "bindings/engine_handle.h"
 #include "bindings/names.h"
+#include "core/array_uses.h"
 
 namespace fastmlp::bindings {
 namespace {
@@ -60,7 +61,8 @@ Outcome call_alone(EngineHandle& handle, Call&& call) {
   return outcome;
 }
 
-bool is_dense(const Array& array, DType dtype, Index item_size, Index cols) {
+bool is_dense(const Array& array, DType dtype, Index cols) {
+  const Index item_size = size_of(dtype);
   return array.dtype == dtype && !array.swapped && array.cols == cols &&
          (cols == 1 || array.col_stride == item_size) &&
          (array.rows <= 1 || array.row_stride == cols * item_size);
@@ -68,8 +70,7 @@ bool is_dense(const Array& array, DType dtype, Index item_size, Index cols) {
 
 Array to_flat(const EngineHandle& handle, py::handle object, bool written) {
   const Array flat = to_array(object, written);
-  if (flat.rows != handle.parameter_count ||
-      !is_dense(flat, handle.dtype, handle.dtype == DType::f32 ? 4 : 8, 1)) {
+  if (flat.rows != handle.parameter_count || !is_dense(flat, handle.dtype, 1)) {
     throw py::value_error("expected one contiguous value of the engine's type per parameter");
   }
   return flat;
@@ -78,7 +79,7 @@ Array to_flat(const EngineHandle& handle, py::handle object, bool written) {
 template <class Row>
 std::span<Row> to_table(py::handle object, bool written) {
   const Array table = to_array(object, written);
-  if (table.on_device || !is_dense(table, DType::f64, 8, sizeof(Row) / 8)) {
+  if (table.on_device || !is_dense(table, DType::f64, sizeof(Row) / 8)) {
     throw py::value_error("expected a contiguous float64 table");
   }
   return {reinterpret_cast<Row*>(table.data), static_cast<std::size_t>(table.rows)};
@@ -87,15 +88,8 @@ std::span<Row> to_table(py::handle object, bool written) {
 class ProgramHandle {
  public:
   ProgramHandle(std::shared_ptr<EngineHandle> engine, const Plan& plan)
-      : engine_(std::move(engine)) {
-    for (const Op& op : plan.ops) {
-      if (op.array == none) continue;
-      array_count_ = std::max(array_count_, static_cast<std::size_t>(op.array) + 1);
-      Use& use = uses_.at(op.array);
-      use.written = op.kind == OpKind::store;
-      const Index width = plan.widths.at(use.written ? op.source : op.out);
-      use.cols = std::max(use.cols, op.kind == OpKind::load_labels ? 1 : op.column + width);
-    }
+      : engine_(std::move(engine)), uses_(array_uses(plan)) {
+    if (uses_.size() > max_arrays) throw py::value_error("the plan has too many arrays");
     call_alone(*engine_, [&](Engine& native) {
       program_ = native.compile(plan);
       return Outcome{};
@@ -133,10 +127,6 @@ class ProgramHandle {
   }
 
  private:
-  struct Use {
-    Index cols = 0;
-    bool written = false;
-  };
   using Arrays = std::array<Array, max_arrays>;
 
   void replay(const Samples& samples, const Batching& batching, const RuleTuple& rule_tuple,
@@ -153,20 +143,20 @@ class ProgramHandle {
 
   Samples to_samples(const py::tuple& objects, py::handle rows, std::uint64_t seed,
                      Arrays& arrays) const {
-    if (objects.size() != array_count_) throw py::value_error("wrong number of arrays");
-    for (std::size_t i = 0; i < array_count_; ++i) {
+    if (objects.size() != uses_.size()) throw py::value_error("wrong number of arrays");
+    for (std::size_t i = 0; i < uses_.size(); ++i) {
       arrays[i] = to_array(PyTuple_GET_ITEM(objects.ptr(), i), uses_[i].written);
     }
-    Samples samples{.arrays = {arrays.data(), array_count_},
+    Samples samples{.arrays = {arrays.data(), uses_.size()},
                     .count = arrays[0].rows,
                     .rows = to_array(rows),
                     .seed = seed,
                     .interrupted = interrupted};
     if (!rows.is_none()) {
-      if (!is_dense(samples.rows, DType::i64, 8, 1)) throw py::value_error("rows must be int64");
+      if (!is_dense(samples.rows, DType::i64, 1)) throw py::value_error("rows must be int64");
       samples.count = samples.rows.rows;
     }
-    for (std::size_t i = 0; i < array_count_; ++i) {
+    for (std::size_t i = 0; i < uses_.size(); ++i) {
       const Array& array = arrays[i];
       const bool fits = uses_[i].written ? array.rows == samples.count && !array.swapped &&
                                                array.dtype == engine_->dtype
@@ -179,8 +169,7 @@ class ProgramHandle {
 
   std::shared_ptr<EngineHandle> engine_;
   std::unique_ptr<Program> program_;
-  std::array<Use, max_arrays> uses_;
-  std::size_t array_count_ = 0;
+  std::vector<ArrayUse> uses_;
 };
 
 void read_state(EngineHandle& handle, std::string_view name, py::handle object) {

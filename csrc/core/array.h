@@ -79,6 +79,10 @@ FASTMLP_INLINE auto with_dtype(DType dtype, Visit&& visit) {
   }
 }
 
+FASTMLP_INLINE Index size_of(DType dtype) {
+  return with_dtype(dtype, [](auto tag) { return Index{sizeof(typename decltype(tag)::Type)}; });
+}
+
 // Reads one element of a host array, which need not be aligned.
 template <class Element>
 FASTMLP_INLINE Element read_element(const char* at, bool swapped = false) {

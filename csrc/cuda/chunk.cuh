@@ -12,10 +12,6 @@ namespace fastmlp::cuda {
 
 inline constexpr int chunk_bytes = 16;  // the widest access
 
-inline Index size_of(DType dtype) {
-  return with_dtype(dtype, [](auto tag) { return Index{sizeof(typename decltype(tag)::Type)}; });
-}
-
 inline bool is_aligned(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer) % chunk_bytes == 0;
 }

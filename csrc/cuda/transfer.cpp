@@ -17,11 +17,11 @@ constexpr Index piece_bytes = Index{4} << 20;
 constexpr Index prefetch_distance = 8;
 
 bool has_dense_rows(const Array& array) {
-  return array.cols == 1 || array.col_stride == element_bytes(array.dtype);
+  return array.cols == 1 || array.col_stride == size_of(array.dtype);
 }
 
 bool is_dense(const Array& array) {
-  return has_dense_rows(array) && array.row_stride == array.cols * element_bytes(array.dtype);
+  return has_dense_rows(array) && array.row_stride == array.cols * size_of(array.dtype);
 }
 
 // A part of a packed matrix that is contiguous: whole rows, or some of one very long row.
@@ -53,13 +53,9 @@ std::vector<Piece> cut_into_pieces(const Array& device, Lane& lane) {
 
 }  // namespace
 
-Index element_bytes(DType dtype) {
-  return with_dtype(dtype, []<class Element>(Tag<Element>) { return Index{sizeof(Element)}; });
-}
-
 Array packed(const Array& host, Index rows, char* data) {
   const DType dtype = host.dtype == DType::extended ? DType::f64 : host.dtype;
-  const Index bytes = element_bytes(dtype);
+  const Index bytes = size_of(dtype);
   return {data, rows, host.cols, host.cols * bytes, bytes, dtype, false, true};
 }
 
@@ -70,7 +66,7 @@ Array slice_rows(const Array& array, Index first, Index count) {
 void copy_rows(const Array& from, const Array& to, std::span<const std::int64_t> rows) {
   const bool verbatim =
       from.dtype == to.dtype && !from.swapped && has_dense_rows(from) && has_dense_rows(to);
-  const Index row_bytes = to.cols * element_bytes(to.dtype);
+  const Index row_bytes = to.cols * size_of(to.dtype);
   if (verbatim && rows.empty() && is_dense(from) && is_dense(to)) {
     std::memcpy(to.data, from.data, to.rows * row_bytes);
     return;

@@ -9,8 +9,6 @@
 
 namespace fastmlp::cuda {
 
-Index element_bytes(DType dtype);
-
 // `rows` of a host array as a GPU takes them: contiguous at `data`, in the native byte order, and
 // with long doubles narrowed to float64.
 Array packed(const Array& host, Index rows, char* data);
