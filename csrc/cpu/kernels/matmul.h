@@ -82,38 +82,49 @@ void dot_products(const Matmul<S>& p, Range rows, GemmScratch<S>& scratch) {
   finish_in_place(transposed(p), {0, cols}, rows);
 }
 
-// out (+)= A B over `depth` rows of B, from row k.
-template <class S, int depth>
-FASTMLP_INLINE void add_scaled_rows(const Matmul<S>& p, Index k, Range cols) {
-  const Strided<const S> A = p.A.from(0, k), B = p.B.from(k, 0);
-  const Strided<S> out = p.out;
-  const auto add = [&, rows = p.rows](Index j, Index count) __attribute__((always_inline)) {
+// sums (+)= A B over `depth` rows of B, from row k. A has at most `most_rows`.
+template <class S, int most_rows, int depth>
+FASTMLP_INLINE void add_scaled_rows(const Matmul<S>& p, Index k, Range cols, Rows<S> sums) {
+  const Strided<const S> B = p.B.from(k, cols.begin);
+  const Index rows = most_rows == 1 ? 1 : p.rows;
+  S a[most_rows][depth];  // a copy that no store can alias, so that one row stays in registers
+  for (Index i = 0; i < rows; ++i) {
+    for (int n = 0; n < depth; ++n) a[i][n] = *p.A.at(i, k + n);
+  }
+  const auto add = [&](Index j, Index count) __attribute__((always_inline)) {
     Vector<S> b[depth];
 #pragma GCC unroll 8
-    for (int n = 0; n < depth; ++n) {
-      b[n] = gather(B.at(n, 0) + j, 1, count);
-    }
+    for (int n = 0; n < depth; ++n) b[n] = gather(B.at(n, 0) + j, 1, count);
     for (Index i = 0; i < rows; ++i) {
       Vector<S> sum{};
 #pragma GCC unroll 8
-      for (int n = 0; n < depth; ++n) sum += *A.at(i, n) * b[n];
-      S* to = out.at(i, 0) + j;
-      scatter(to, 1, k == 0 ? sum : sum + gather<S>(to, 1, count), count);
+      for (int n = 0; n < depth; ++n) sum += a[i][n] * b[n];
+      store(sums[i] + j, k == 0 ? sum : sum + load(sums[i] + j));
     }
   };
-  Index j = cols.begin;
-  for (; j + lanes<S> <= cols.end; j += lanes<S>) add(j, lanes<S>);
-  if (j < cols.end) add(j, cols.end - j);
+  Index j = 0;
+  for (; j + lanes<S> <= cols.size(); j += lanes<S>) add(j, lanes<S>);
+  if (j < cols.size()) add(j, cols.size() - j);
 }
 
-// With too few rows of A to reuse a panel, follow B's rows through memory instead.
-template <class S>
-FASTMLP_APART void streamed_product(const Matmul<S>& p, Range cols) {
+// With too few rows of A to reuse a panel, follow B's rows through memory instead. The sums stay
+// in scratch memory, since in `out` neighbouring threads would fight over cache lines.
+template <class S, int most_rows>
+FASTMLP_APART void streamed_product(const Matmul<S>& p, Range mine, GemmScratch<S>& scratch) {
   constexpr int streams = 8;
-  Index k = 0;
-  for (; k + streams <= p.depth; k += streams) add_scaled_rows<S, streams>(p, k, cols);
-  for (; k < p.depth; ++k) add_scaled_rows<S, 1>(p, k, cols);
-  finish_in_place(p, {0, p.rows}, cols);
+  constexpr Index most_cols = GemmScratch<S>::b_size / tallest_tile / 2;
+  for (Index first = mine.begin; first < mine.end; first += most_cols) {
+    const Range cols = {first, lesser(first + most_cols, mine.end)};
+    const Rows<S> sums = {scratch.b, geometry<S>.pitch(cols.size())};
+    Index k = 0;
+    for (; k + streams <= p.depth; k += streams)
+      add_scaled_rows<S, most_rows, streams>(p, k, cols, sums);
+    for (; k < p.depth; ++k) add_scaled_rows<S, most_rows, 1>(p, k, cols, sums);
+    for (Index i = 0; i < p.rows; ++i) {
+      __builtin_memcpy(p.out.at(i, first), sums[i], cols.size() * sizeof(S));
+    }
+    finish_in_place(p, {0, p.rows}, cols);
+  }
 }
 
 template <class S>
@@ -175,7 +186,9 @@ void matmul(const Matmul<S>& given, GemmScratch<S>& scratch, int index, int part
     }
     if (p->rows <= tallest_tile && p->B.col_stride == 1 && p->out.col_stride == 1 &&
         p->cols >= 4 * panel_vectors * lanes<S> * parts) {
-      return streamed_product(*p, share(p->cols, index, parts));
+      const Range cols = share(p->cols, index, parts);
+      return p->rows == 1 ? streamed_product<S, 1>(*p, cols, scratch)
+                          : streamed_product<S, tallest_tile>(*p, cols, scratch);
     }
   }
   tiled_product(tiled_cost(flipped) < tiled_cost(given) ? flipped : given, scratch, index, parts);
