@@ -231,7 +231,8 @@ def compare_costs(options: argparse.Namespace) -> None:
         return 1e3 * np.subtract(*in_new_process(first_and_later_fits, case))
 
     def more_memory(rows: int) -> float:
-        return in_new_process(memory_of_fit, 10 * rows) - in_new_process(memory_of_fit, rows)
+        more = in_new_process(memory_of_fit, 10 * rows) - in_new_process(memory_of_fit, rows)
+        return round(more, 3)
 
     harness.table("Extra costs, each in a new process.", "cost", "measured", "limit")
     for name in ("tiny", "tabular"):

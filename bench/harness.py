@@ -51,7 +51,10 @@ def calls_in(seconds: float, work: Work) -> int:
 def race(
     works: Mapping[str, Work], rounds: int = 5, seconds: float = 0.05, warm_up: bool = True
 ) -> dict[str, float]:
-    """The median seconds per call of each work. They take turns, so that drift hits all alike.
+    """The seconds per call of each work. They take turns, so that drift hits all alike.
+
+    The first work's time is its median. Each other's is that times its median ratio to the first
+    within a round, which holds steady when the machine's speed changes between rounds.
 
     A turn lasts about `seconds`, or one call if that is longer. For long works that have run
     already, or need no warming, ``warm_up=False`` makes exactly one call per turn.
@@ -69,7 +72,11 @@ def race(
             if calls[name] > 1:
                 work()  # wakes its threads and refills the caches
             turns[name].append(elapsed(work, calls[name]))
-    return {name: statistics.median(each) for name, each in turns.items()}
+    first = next(iter(turns.values()), [])
+    return {
+        name: statistics.median(first) * statistics.median(np.divide(each, first).tolist())
+        for name, each in turns.items()
+    }
 
 
 def fastest_variants(times: Times) -> dict[str, float]:
