@@ -9,15 +9,25 @@ from pathlib import Path
 from harness import wait_until_idle
 
 
+_FOLDER = tempfile.TemporaryDirectory()
+_best = dict.fromkeys(("float32", "float64", "bfloat16"), 0.0)
+
+
 @cache
+def _program() -> Path:
+    source, program = Path(__file__).with_suffix(".cpp"), Path(_FOLDER.name, "fma_peak")
+    flags = "-std=c++20", "-O3", "-march=native", "-ffp-contract=fast", "-fopenmp"
+    subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", program], check=True)
+    return program
+
+
 def peak_gflops() -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_suffix(".cpp"), Path(folder, "fma_peak")
-        flags = "-std=c++20", "-O3", "-march=native", "-ffp-contract=fast", "-fopenmp"
-        subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", program], check=True)
-        wait_until_idle()
-        rates = map(float, subprocess.check_output([program]).split())
-    return dict(zip(("float32", "float64", "bfloat16"), rates, strict=True))
+    """Measure again and return the best so far, since other tenants can halve one measurement."""
+    program = _program()
+    wait_until_idle()
+    for dtype, rate in zip(_best, subprocess.check_output([program]).split(), strict=True):
+        _best[dtype] = max(_best[dtype], float(rate))
+    return _best
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def describe(case: Case) -> tuple[str, str]:
 
 
 def start_table(dtype: str, names: Sequence[str], *columns: str) -> None:
-    title = f"Microseconds per {dtype} step; the peak is {peak_gflops()[dtype]:.0f} GFLOP/s."
+    title = f"Microseconds per {dtype} step."
     labels = (LABELS[name] for name in names)
     harness.table(title, "workload", "layers, batch", *labels, "of peak", *columns)
 
@@ -154,6 +154,7 @@ def main() -> None:
         results = float_table(cases, options)
         if options.chart:
             draw_chart(results, options.dtype, options.chart)
+    print(f"\nThe peak is {peak_gflops()[options.dtype]:.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":
