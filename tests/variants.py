@@ -60,6 +60,7 @@ CPU_VARIANTS = [
     Cpu("cpu-baseline-7-teams", "baseline", 7, 1, 5),
     Cpu("cpu-7-members", "", 1, 7, 64),
     Cpu("cpu-3-teams-of-2", "", 3, 2, 17),
+    Cpu("cpu-2-teams-of-2", "", 2, 2, 40),  # few enough threads for streamed stores
 ]
 
 

@@ -5,6 +5,9 @@
 namespace fastmlp::cpu {
 
 bool Barrier::wait(int threads, bool stop) {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();  // a release does not promise to order streamed stores
+#endif
   // This meeting cannot end before we arrive, so the count so far tells which it is.
   if (stop) stop_at_ = (arrivals_ / threads + 1) * threads;
   const std::uint64_t before = arrivals_.fetch_add(1, std::memory_order_acq_rel);

@@ -15,6 +15,18 @@ namespace {
 // Between what different teams write. Prefetchers run some pages past the end of a buffer.
 constexpr Index gap_bytes = 32 << 10, page_bytes = 4096;
 
+// Whether threads should hand over what they write through memory. AMD spreads its cores over
+// dies, and a virtual machine cannot tell which. More threads would run short of bandwidth.
+bool streaming_pays([[maybe_unused]] const Geometry& geometry, [[maybe_unused]] int threads) {
+#ifdef __x86_64__
+  constexpr int most_threads = 4;
+  return threads > 1 && threads <= most_threads &&
+         geometry.lanes * geometry.scalar_bytes == cache_line && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 template <class S>
 class CpuEngine final : public Engine {
  public:
@@ -122,6 +134,7 @@ class CpuEngine final : public Engine {
     Crew crew(job.split.teams, job.split.members);
     const ScratchLease<S> scratch(job.split.threads());
     job.weights = weights_;
+    choose_stores(job);
     job.crew = &crew;
     job.scratch = scratch.data();
 
@@ -130,6 +143,13 @@ class CpuEngine final : public Engine {
     for_each_thread(job.split.threads(), [&](int index) { kernels_.work(job, index); });
     first_stale_ |= step > job.step;
     return job.outcome;
+  }
+
+  void choose_stores(Job<S>& job) const {
+    if (job.gradients == nullptr || !streaming_pays(kernels_.geometry, job.split.threads())) return;
+    job.weights.backward_store = Store::streamed;
+    if (job.split.teams > 1) job.weights.forward_store = job.gradient_store = Store::streamed;
+    if (job.split.members > 1) job.tile_store = Store::streamed;
   }
 
   void refresh_copies(const CpuProgram& program) {

@@ -48,6 +48,7 @@ struct Job {
   S* tiles;                   // per team, `tile_size` apart
   S* gradients;               // per team, `gradient_size` apart
   Index tile_size, gradient_size;
+  Store tile_store, gradient_store;  // for what other members, and other teams, go on to read
 
   Schedule schedule;
   const Array* arrays;

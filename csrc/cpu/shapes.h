@@ -13,6 +13,10 @@ inline constexpr Index cache_line = 64;
 // vdpbf16ps; `rounded` gives the same rounding through the float32 kernel.
 enum class Rounding : std::uint8_t { exact, rounded, paired };
 
+// How to write lines that other cores hold copies of. A cached store must first take each line
+// from them, which between dies is several times slower than going through memory.
+enum class Store : std::uint8_t { cached, streamed };
+
 // How many words `depth` values take along the summed axis.
 FASTMLP_INLINE Index packed_depth(Index depth, Rounding rounding) {
   return rounding == Rounding::paired ? (depth + 1) / 2 : depth;

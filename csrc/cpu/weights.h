@@ -29,6 +29,8 @@ struct Weights {
   // Copies of W that an update keeps current.
   S* rounded;   // for the forward pass, unless `rounding` is exact
   S* backward;  // W itself, in panels over the inputs. Training needs none of the first layer's.
+  // How an update writes what the forward and the backward products read.
+  Store forward_store = Store::cached, backward_store = Store::cached;
 };
 
 }  // namespace fastmlp::cpu

@@ -26,6 +26,7 @@ struct Destination {
   // ReLU costs less than another pass over c would, so it alone is applied in registers:
   bool rectify = false;  // going forward,
   Rows<const S> gate{};  // and going backward, where this is its output
+  Store how = Store::cached;
 };
 
 template <class S>
@@ -77,10 +78,12 @@ void microkernel(const TileProduct<S>& product, Index first_row, PrefetchStream 
   using Relu = math::Relu<V>;
   if (to.addend.data != nullptr) each_sum(to.addend, [](V& sum, const S* at) { sum += load(at); });
   if (to.rectify) {
-    each_sum(to.c, [](V sum, S* at) { store(at, Relu::value(sum)); });
+    each_sum(to.c, [](V& sum, S*) { sum = Relu::value(sum); });
   } else if (to.gate.data != nullptr) {
     each_sum(to.gate, [](V& sum, const S* at) { sum *= Relu::slope(V{}, load(at)); });
-    each_sum(to.c, [](V sum, S* at) { store(at, sum); });
+  }
+  if (can_stream && to.how == Store::streamed) {
+    each_sum(to.c, [](V sum, S* at) { store(at, sum, Store::streamed); });
   } else {
     each_sum(to.c, [](V sum, S* at) { store(at, sum); });
   }

@@ -50,39 +50,42 @@ FASTMLP_INLINE V pair_lanes(V first, V second) {
 
 // Writes two rows of a packed operand at `to`; the second only if it `exists`.
 template <class S, Rounding rounding>
-FASTMLP_INLINE void pack_two(Vector<S> first, Vector<S> second, bool exists, S* to, Index pitch) {
+FASTMLP_INLINE void pack_two(Vector<S> first, Vector<S> second, bool exists, S* to, Index pitch,
+                             Store how) {
   if constexpr (rounding == Rounding::paired) {
-    store(to, pair_lanes(first, second));
+    store(to, pair_lanes(first, second), how);
   } else {
     constexpr bool exact = rounding == Rounding::exact;
-    store(to, exact ? first : rounded<S>(first));
-    if (exists) store(to + pitch, exact ? second : rounded<S>(second));
+    store(to, exact ? first : rounded<S>(first), how);
+    if (exists) store(to + pitch, exact ? second : rounded<S>(second), how);
   }
 }
 
 template <class S, Rounding rounding>
-FASTMLP_APART void pack_rows(Strided<const S> from, Index depth, Index cols, Rows<S> to) {
+FASTMLP_APART void pack_rows(Strided<const S> from, Index depth, Index cols, Rows<S> to,
+                             Store how) {
   for (Index k = 0; k < depth; k += 2) {
     const S *first = from.at(k, 0), *second = from.at(k + 1, 0);
     S* out = to[packed_depth(k, rounding)];
     const bool two = k + 1 < depth;
     Index col = 0;
     for (; two && from.col_stride == 1 && col + lanes<S> <= cols; col += lanes<S>) {
-      pack_two<S, rounding>(load(first + col), load(second + col), true, out + col, to.pitch);
+      pack_two<S, rounding>(load(first + col), load(second + col), true, out + col, to.pitch, how);
     }
     for (; col < cols; col += lanes<S>) {
       const auto read = [&](const S* row) {
         return gather(row + col * from.col_stride, from.col_stride, cols - col);
       };
-      pack_two<S, rounding>(read(first), two ? read(second) : Vector<S>{}, two, out + col,
-                            to.pitch);
+      pack_two<S, rounding>(read(first), two ? read(second) : Vector<S>{}, two, out + col, to.pitch,
+                            how);
     }
   }
 }
 
 // `columns[j]` is column j of the operand.
 template <class S, Rounding rounding>
-FASTMLP_APART void pack_columns(Rows<const S> columns, Index depth, Index cols, Rows<S> to) {
+FASTMLP_APART void pack_columns(Rows<const S> columns, Index depth, Index cols, Rows<S> to,
+                                Store how) {
   constexpr Index n = lanes<S>;
   const auto pack_block = [&](Index k, Index col, Index height,
                               auto read) __attribute__((always_inline)) {
@@ -94,7 +97,8 @@ FASTMLP_APART void pack_columns(Rows<const S> columns, Index depth, Index cols, 
     S* out = to[packed_depth(k, rounding)] + col;
 #pragma GCC unroll 8
     for (Index i = 0; i < n; i += 2, out += packed_depth(2, rounding) * to.pitch) {
-      if (i < height) pack_two<S, rounding>(block[i], block[i + 1], i + 1 < height, out, to.pitch);
+      if (i < height)
+        pack_two<S, rounding>(block[i], block[i + 1], i + 1 < height, out, to.pitch, how);
     }
   };
   for (Index col = 0; col < cols; col += n) {
@@ -114,11 +118,11 @@ FASTMLP_APART void pack_columns(Rows<const S> columns, Index depth, Index cols, 
 // Packs a depth x cols matrix, whose rows are the summed axis, padding its rows with zeros.
 template <class S>
 FASTMLP_INLINE void pack_across(Strided<const S> from, Index depth, Index cols, Rounding rounding,
-                                Rows<S> to) {
+                                Rows<S> to, Store how = Store::cached) {
   const auto pack = [&]<Rounding as>() {
     if (from.col_stride == 1 || from.row_stride != 1)
-      return pack_rows<S, as>(from, depth, cols, to);
-    pack_columns<S, as>({from.data, from.col_stride}, depth, cols, to);
+      return pack_rows<S, as>(from, depth, cols, to, how);
+    pack_columns<S, as>({from.data, from.col_stride}, depth, cols, to, how);
   };
   if constexpr (can_pair<S>) {
     if (rounding == Rounding::paired) return pack.template operator()<Rounding::paired>();

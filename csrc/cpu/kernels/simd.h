@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/portable.h"
+#include "cpu/shapes.h"
 
 // Keeps a kernel's loops out of its callers, where they would compete for registers.
 #define FASTMLP_APART __attribute__((noinline))
@@ -62,6 +62,19 @@ FASTMLP_INLINE Vector<S> load(const S* from) {
 template <class S>
 FASTMLP_INLINE void store(S* to, Vector<S> v) {
   __builtin_memcpy(to, &v, sizeof v);
+}
+
+// Only a vector that fills its cache line is worth streaming.
+constexpr bool can_stream = vector_bytes == cache_line;
+
+// `to` is aligned. Other threads see a streamed store after the next Barrier.
+template <class S>
+FASTMLP_INLINE void store(S* to, Vector<S> v, [[maybe_unused]] Store how) {
+#ifdef __AVX512F__
+  if (how == Store::streamed)
+    return _mm512_stream_ps(reinterpret_cast<float*>(to), bit_cast<__m512>(v));
+#endif
+  store(to, v);
 }
 
 template <class V, std::size_t... lane>

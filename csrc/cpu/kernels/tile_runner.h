@@ -45,9 +45,9 @@ class TileRunner {
 
   // Adds the tile's gradient to the team's, or starts that afresh. With an updater, the total goes
   // straight to it, while it is still in L1.
-  void run_weight_ops(bool afresh, Updater<S>* updater) {
+  void run_weight_ops(bool afresh, Store how, Updater<S>* updater) {
     for (Index i = job_.schedule.sample_ops; i < job_.schedule.op_count; ++i) {
-      weight_gradient(job_.schedule.ops[i], afresh, updater);
+      weight_gradient(job_.schedule.ops[i], afresh, how, updater);
     }
   }
 
@@ -78,8 +78,12 @@ class TileRunner {
   [[nodiscard]] Transfer<S> transfer(const Op& op, int index, Range mine, Index array_row) const {
     Array array = job_.arrays[op.array];
     array.data = array.at(array_row, op.column);
-    return {array, mine.size(), job_.schedule.buffers[index].width, buffer(index, mine.begin),
-            op.scaling == none ? nullptr : job_.schedule.scalings + op.scaling};
+    return {array,
+            mine.size(),
+            job_.schedule.buffers[index].width,
+            buffer(index, mine.begin),
+            op.scaling == none ? nullptr : job_.schedule.scalings + op.scaling,
+            op.array == 0 ? job_.tile_store : Store::cached};
   }
 
   void run(const Op& op, const Index* rows, Tally& tally) {
@@ -169,6 +173,7 @@ class TileRunner {
       const Index bias = layer.panel_offset(strip.panel) + layer.fan_in * strip.width;
       if (strip.first_pass) to.addend = {weights.parameters + bias, 0};
       to.rectify = rectify && strip.last_pass;
+      if (to.rectify && op.dropout == 0) to.how = job_.tile_store;
     };
     multiply_into(Z, op, adjust, [&](const Strip& strip, Extent extent, auto at) {
       if (!activated) activate(op.activation, extent, at(Z), at(op.out), at(op.slope));
@@ -183,7 +188,9 @@ class TileRunner {
     const bool gated = op.slope == none && op.activation == math::Activation::relu;
     const auto adjust = [&](const Strip& strip, Destination<S>& to) {
       const Rows<S> A = buffer(op.A, strip.row, strip.column);
-      if (gated && strip.last_pass) to.gate = {A.data, A.pitch};
+      if (!gated || !strip.last_pass) return;
+      to.gate = {A.data, A.pitch};
+      to.how = job_.tile_store;
     };
     multiply_into(op.out, op, adjust, [&](const Strip&, Extent extent, auto at) {
       if (gated || (op.A == none && op.slope == none)) return;
@@ -191,7 +198,7 @@ class TileRunner {
     });
   }
 
-  FASTMLP_APART void weight_gradient(const Op& op, bool afresh, Updater<S>* updater) {
+  FASTMLP_APART void weight_gradient(const Op& op, bool afresh, Store how, Updater<S>* updater) {
     const Layer& layer = layer_of(op);
     const Product<S> product = {.A = operand(op.A).transposed(),
                                 .depth = tile_.rows,
@@ -204,8 +211,9 @@ class TileRunner {
     const auto row_of = [&](const Strip& strip, Index row) -> Destination<S> {
       const Index offset =
           team_ * job_.gradient_size + layer.panel_offset(strip.panel) + row * strip.width;
-      return {{updater == nullptr ? job_.gradients + offset : scratch_.strip, strip.width},
-              {afresh ? nullptr : job_.gradients + offset, strip.width}};
+      return {.c = {updater == nullptr ? job_.gradients + offset : scratch_.strip, strip.width},
+              .addend = {afresh ? nullptr : job_.gradients + offset, strip.width},
+              .how = how};
     };
     const auto destination = [&](const Strip& strip) { return row_of(strip, strip.row); };
     const auto finish = [&](const Strip& strip) {

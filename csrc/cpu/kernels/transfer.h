@@ -14,6 +14,7 @@ struct Transfer {
   Index count, width;
   Rows<S> buffer;
   const ScalingColumns* scaling;
+  Store how;
 };
 
 // Rows to look ahead by, since shuffled rows defeat the hardware's prefetcher.
@@ -60,7 +61,7 @@ void convert_rows(Array array, Index count, Index width, Rows<S> buffer,
 // Copies and checks in one pass. x * 0 is 0 unless x is not finite.
 template <class S>
 bool copy_finite_rows(const Transfer<S>& transfer, const Index* rows) {
-  const auto [array, count, width, buffer, scaling] = transfer;
+  const auto [array, count, width, buffer, scaling, how] = transfer;
   const Index whole = width / lanes<S> * lanes<S>;
   Bits<S> seen{};
   for (Index i = 0; i < count; ++i) {
@@ -70,7 +71,7 @@ bool copy_finite_rows(const Transfer<S>& transfer, const Index* rows) {
     S* to = buffer[i];
     const auto put = [&](Index col, Vector<S> v) {
       __builtin_prefetch(ahead + col);
-      store(to + col, v);
+      store(to + col, v, how);
       seen |= bit_cast<Bits<S>>(v * 0);
     };
     for (Index col = 0; col < whole; col += lanes<S>) put(col, load(from + col));
@@ -124,7 +125,7 @@ template <class S>
 FASTMLP_APART bool load_labels(const Transfer<S>& transfer, const Index* rows) {
   return with_dtype(transfer.array.dtype, [&](auto tag) {
     using Element = typename decltype(tag)::Type;
-    const auto [array, count, width, buffer, scaling] = transfer;
+    const auto [array, count, width, buffer, scaling, how] = transfer;
     bool valid = true;
     for (Index i = 0; i < count; ++i) {
       const auto label =
@@ -140,7 +141,7 @@ FASTMLP_APART bool load_labels(const Transfer<S>& transfer, const Index* rows) {
 // The array's row 0 takes the buffer's row 0.
 template <class S>
 FASTMLP_APART void store_rows(const Transfer<S>& transfer) {
-  const auto [array, count, width, buffer, scaling] = transfer;
+  const auto [array, count, width, buffer, scaling, how] = transfer;
   const Index stride = array.col_stride / Index{sizeof(S)};
   for (Index i = 0; i < count; ++i) {
     S* to = reinterpret_cast<S*>(array.at(i, 0));

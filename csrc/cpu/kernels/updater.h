@@ -9,16 +9,17 @@
 namespace fastmlp::cpu {
 namespace {
 
-// Brings the copies of some rows of a panel up to date. The rows start at a multiple of a vector.
+// Brings the copies of some rows of a panel up to date. The rows start at a multiple of a vector,
+// and `values` holds them.
 template <class S>
 void publish_rows(const Weights<S>& weights, const Layer& layer, Index panel, Range rows,
-                  bool forward, bool backward) {
+                  const S* values, bool forward, bool backward) {
   const Rounding rounding = weights.rounding;
   const Index width = layer.outputs.width(panel), offset = layer.panel_offset(panel);
-  const Strided<const S> master = {weights.parameters + offset, width, 1};
+  const Strided<const S> master = {values, width, 1};
   if (forward && rounding != Rounding::exact) {
     S* to = weights.rounded + offset + packed_depth(rows.begin, rounding) * width;
-    pack_across(master.from(rows.begin, 0), rows.size(), width, rounding, {to, width});
+    pack_across(master, rows.size(), width, rounding, {to, width}, weights.forward_store);
   }
   const Index first = packed_depth(layer.outputs.start(panel), rounding);
   for (Index row = rows.begin; backward && row < rows.end;) {
@@ -26,8 +27,8 @@ void publish_rows(const Weights<S>& weights, const Layer& layer, Index panel, Ra
     const Index start = layer.inputs.start(target), pitch = layer.inputs.width(target);
     const Index count = lesser(rows.end, start + pitch) - row;
     S* to = weights.backward + layer.backward_offset + start * layer.fan_out;
-    pack_across(master.from(row, 0).transposed(), layer.outputs.used(panel), count, rounding,
-                {to + first * pitch + (row - start), pitch});
+    pack_across(master.from(row - rows.begin, 0).transposed(), layer.outputs.used(panel), count,
+                rounding, {to + first * pitch + (row - start), pitch}, weights.backward_store);
     row += count;
   }
 }
@@ -35,7 +36,8 @@ void publish_rows(const Weights<S>& weights, const Layer& layer, Index panel, Ra
 template <class S>
 void publish(const Weights<S>& weights, const Layer& layer, bool forward, bool backward) {
   for (Index panel = 0; panel < layer.outputs.count; ++panel) {
-    publish_rows(weights, layer, panel, {0, layer.fan_in}, forward, backward);
+    publish_rows(weights, layer, panel, {0, layer.fan_in},
+                 weights.parameters + layer.panel_offset(panel), forward, backward);
   }
 }
 
@@ -44,9 +46,11 @@ class Updater {
   using V = Vector<S>;
 
  public:
+  // `strip` is scratch memory, which may also be where gradients are handed over.
   Updater(const Weights<S>& weights, const math::UpdateRule& rule, const math::StepScalars& scalars,
-          double clip)
+          double clip, S* strip)
       : weights_(weights),
+        strip_(strip),
         method_(rule.method),
         penalised_(scalars.l2 != 0),
         update_(rule, scalars, clip, false) {}
@@ -57,13 +61,21 @@ class Updater {
     const Index offset = layer.panel_offset(panel) + rows.begin * width,
                 count = rows.size() * width;
     if (penalised_) squares_ += sum_of_squares(weights_.parameters + offset, count);
-    apply(offset, count, gradient, false);
-    publish_rows(weights_, layer, panel, rows, true, &layer != weights_.layers);
+    S* const parameters = weights_.parameters + offset;
+    const bool streamed =
+        weights_.forward_store == Store::streamed && weights_.rounding == Rounding::exact;
+    S* const updated = streamed ? strip_ : parameters;
+    apply(offset, count, gradient, false, updated);
+    for (Index i = 0; streamed && i < count; i += lanes<S>) {
+      store(parameters + i, load(updated + i), Store::streamed);
+    }
+    publish_rows(weights_, layer, panel, rows, updated, true, &layer != weights_.layers);
   }
 
   void update_bias(const Layer& layer, Index panel, const S* gradient) {
     const Index width = layer.outputs.width(panel);
-    apply(layer.panel_offset(panel) + layer.fan_in * width, width, gradient, true);
+    const Index offset = layer.panel_offset(panel) + layer.fan_in * width;
+    apply(offset, width, gradient, true, weights_.parameters + offset);
   }
 
   static double sum_of_squares(const S* values, Index count) {
@@ -76,13 +88,13 @@ class Updater {
   [[nodiscard]] bool diverged() const { return any(refused_ != 0); }
 
  private:
-  FASTMLP_APART void apply(Index offset, Index count, const S* gradient, bool is_bias) {
+  FASTMLP_APART void apply(Index offset, Index count, const S* gradient, bool is_bias, S* updated) {
     math::with_method(method_, [&](auto tag) {
       constexpr math::Method method = decltype(tag)::value;
       constexpr int moments = math::moment_count(method);
       math::Update<V> update = update_;
       if (is_bias) update.l2 = V{};
-      S* parameters = weights_.parameters + offset;
+      const S* parameters = weights_.parameters + offset;
       S* firsts = moments > 0 ? weights_.first_moment + offset : nullptr;
       S* seconds = moments > 1 ? weights_.second_moment + offset : nullptr;
       V refused = refused_;
@@ -93,7 +105,7 @@ class Updater {
         const auto finite =
             update.template apply<method>(load(gradient + i), parameter, first, second);
         refused = finite ? refused : broadcast(S{1});
-        store(parameters + i, parameter);
+        store(updated + i, parameter);
         if constexpr (moments > 0) store(firsts + i, first);
         if constexpr (moments > 1) store(seconds + i, second);
       }
@@ -102,6 +114,7 @@ class Updater {
   }
 
   const Weights<S>& weights_;
+  S* strip_;
   math::Method method_;
   bool penalised_;
   math::Update<V> update_;

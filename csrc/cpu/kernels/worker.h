@@ -85,7 +85,8 @@ class Worker {
       runner_.run_sample_ops(tile_at(batch, first), rows_, tally);
       if ((last && fused) || job_.schedule.op_count == job_.schedule.sample_ops) continue;
       job_.crew->meet_team(team_);
-      runner_.run_weight_ops(first == mine.begin, nullptr);
+      runner_.run_weight_ops(first == mine.begin, last ? job_.gradient_store : Store::cached,
+                             nullptr);
     }
     tally.interrupted = job_.crew->stopped();
     return tally;
@@ -145,8 +146,8 @@ class Worker {
   }
 
   Tally fused_update(const math::StepScalars& scalars, bool afresh) {
-    Updater<S> updater(job_.weights, job_.rule, scalars, 1);
-    runner_.run_weight_ops(afresh, &updater);
+    Updater<S> updater(job_.weights, job_.rule, scalars, 1, strip());
+    runner_.run_weight_ops(afresh, Store::cached, &updater);
     return combine({.sum = updater.weight_squares(), .diverged = updater.diverged()});
   }
 
@@ -162,17 +163,17 @@ class Worker {
       clip = math::clip_factor(job_.rule, scalars, combine(squares).sum);
       teams = 1;
     }
-    Updater<S> updater(job_.weights, job_.rule, scalars, clip);
+    Updater<S> updater(job_.weights, job_.rule, scalars, clip, strip());
     for_my_parameters([&](const Layer& layer, Index panel, Range rows, Index offset, Index count) {
-      const S* gradient = teams == 1 ? job_.gradients + offset : job_.scratch[thread_].gemm.strip;
-      if (teams > 1)
-        sum_rows<S>({teams, count}, team_gradients(offset), nullptr,
-                    job_.scratch[thread_].gemm.strip);
+      const S* gradient = teams == 1 ? job_.gradients + offset : strip();
+      if (teams > 1) sum_rows<S>({teams, count}, team_gradients(offset), nullptr, strip());
       if (rows.begin == layer.fan_in) return updater.update_bias(layer, panel, gradient);
       updater.update_weights(layer, panel, rows, gradient);
     });
     return combine({.sum = updater.weight_squares(), .diverged = updater.diverged()});
   }
+
+  [[nodiscard]] S* strip() const { return job_.scratch[thread_].gemm.strip; }
 
   [[nodiscard]] Rows<S> team_gradients(Index offset) const {
     return {job_.gradients + offset, job_.gradient_size};
