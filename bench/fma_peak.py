@@ -8,7 +8,6 @@ from pathlib import Path
 
 from harness import wait_until_idle
 
-
 _FOLDER = tempfile.TemporaryDirectory()
 _best = dict.fromkeys(("float32", "float64", "bfloat16"), 0.0)
 
