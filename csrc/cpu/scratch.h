@@ -15,7 +15,7 @@ template <class S>
 class ScratchLease {
  public:
   explicit ScratchLease(int threads) : home_(kept()), pages_(std::move(home_)) {
-    if (!pages_) pages_ = std::make_unique<Store>();
+    if (!pages_) pages_ = std::make_unique<Memory>();
     pages_->reserve(threads);
   }
   ~ScratchLease() { home_ = std::move(pages_); }
@@ -25,15 +25,15 @@ class ScratchLease {
   [[nodiscard]] ThreadScratch<S>* data() const { return pages_->data(); }
 
  private:
-  using Store = Pages<ThreadScratch<S>>;
+  using Memory = Pages<ThreadScratch<S>>;
 
-  static std::unique_ptr<Store>& kept() {
-    static thread_local std::unique_ptr<Store> pages;
+  static std::unique_ptr<Memory>& kept() {
+    static thread_local std::unique_ptr<Memory> pages;
     return pages;
   }
 
-  std::unique_ptr<Store>& home_;
-  std::unique_ptr<Store> pages_;
+  std::unique_ptr<Memory>& home_;
+  std::unique_ptr<Memory> pages_;
 };
 
 }  // namespace fastmlp::cpu
