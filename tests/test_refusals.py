@@ -79,6 +79,14 @@ def test_targets_outside_the_domain_of_the_loss(device, loss, index, value, mess
 X4, Y4 = np.ones((4, 2)), np.array([0, 1, 2, 0])
 BAD_DATA = [
     (np.ma.masked_equal(np.eye(4, 2), 0), Y4, None, ValueError, r"X has masked.*\(0, 1\)"),
+    (
+        list(np.ma.masked_equal(np.eye(4, 2, -1), 1)),
+        Y4,
+        None,
+        ValueError,
+        r"X has masked.*\(1, 0\)",
+    ),
+    (X4, list(np.ma.masked_equal(Y4, 2)), None, ValueError, r"y has masked.*\(2,\)"),
     (X4, np.ma.masked_equal(Y4, 2), None, ValueError, r"y has masked.*\(2,\)"),
     (X4 * 1j, Y4, None, TypeError, "X is complex"),
     (X4, Y4 + 0j, None, TypeError, "y is complex"),

@@ -275,3 +275,17 @@ def test_warnings_point_at_the_caller(options, category, message):
     with pytest.warns(category, match=message) as caught:
         regressor(**options).fit(X, VALUES)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("name", ["X", "y", "sample_weight"])
+def test_masked_values_are_refused(name):
+    given = {"X": X, "y": VALUES, "sample_weight": np.ones(len(X))}
+    model = MLPRegressor(max_iter=1).fit(**{k: np.ma.array(v) for k, v in given.items()})
+    given[name] = np.ma.array(given[name])
+    given[name][3] = np.ma.masked
+    for call in (model.fit, model.partial_fit):
+        with pytest.raises(ValueError, match=f"{name} has masked values"):
+            call(**given)
+    if name == "X":
+        with pytest.raises(ValueError, match="X has masked values"):
+            model.predict(given["X"])

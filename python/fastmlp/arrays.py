@@ -83,10 +83,18 @@ def _from_mixed_frame(frame: Any, name: str) -> NDArray[Any]:
     return np.stack([_from_host(each, f"{name}[{each.name!r}]") for each in series]).T
 
 
-def _from_host(data: Any, name: str) -> NDArray[Any]:
-    if getattr(data, "_mask", None) is not None and np.ma.is_masked(data):
-        position = tuple(map(int, np.argwhere(np.ma.getmaskarray(data))[0]))
+def refuse_masked(data: Any, name: str, *outer: int) -> None:
+    """Conversion would drop a mask, or those of a list's rows, and use the hidden values."""
+    if isinstance(data, list | tuple) and any(hasattr(t, "mask") for t in set(map(type, data))):
+        for i, row in enumerate(data):
+            refuse_masked(row, name, *outer, i)
+    elif getattr(data, "_mask", None) is not None and np.ma.is_masked(data):
+        position = (*outer, *map(int, np.argwhere(np.ma.getmaskarray(data))[0]))
         raise ValueError(f"{name} has masked values, the first at {position}; fill or drop them")
+
+
+def _from_host(data: Any, name: str) -> NDArray[Any]:
+    refuse_masked(data, name)
     if str(getattr(data, "dtype", "")) == "torch.bfloat16":
         data = data.float()
     try:

@@ -14,6 +14,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from fastmlp import weighting
+from fastmlp.arrays import refuse_masked
 
 SPARSE_FORMATS = ("csr", "csc")
 
@@ -24,6 +25,7 @@ def for_prediction(estimator: Any, X: Any) -> Any:
 
 
 def fully_checked(estimator: Any, X: Any) -> Any:
+    refuse_masked(X, "X")
     return validate_data(estimator, X, accept_sparse=SPARSE_FORMATS, reset=False)
 
 
@@ -32,6 +34,8 @@ def for_training(estimator: Any, X: Any, y: Any, reset: bool) -> tuple[Any, Any]
     plain = not reset and _fits_plainly(estimator, X) and type(y) is np.ndarray
     if plain and y.shape == X.shape[:1] and y.dtype.kind in "fiubU" and _finite(X) and _finite(y):
         return X, y
+    refuse_masked(X, "X")
+    refuse_masked(y, "y")
     X, y = validate_data(
         estimator,
         X,
@@ -51,6 +55,7 @@ def sample_weights(sample_weight: Any, count: int) -> weighting.Weights | None:
     if isinstance(sample_weight, numbers.Number):
         sample_weight = np.full(count, sample_weight)
     elif not _is_numeric(sample_weight):
+        refuse_masked(sample_weight, "sample_weight")
         sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
     return weighting.checked_weights(sample_weight, count)
 
