@@ -207,17 +207,17 @@ def report(
     picked = [row for row in rows if harness.chosen(row.name, options.rows)]
     if not picked:
         return
-    peak = unit == "GFLOP/s"
+    counts_flops = unit == "GFLOP/s"
     title = f"{unit} in {options.dtype}" + (
-        "." if peak else f"; bytes read and written, for Z of {MAP_SHAPE}."
+        "." if counts_flops else f"; bytes read and written, for Z of {MAP_SHAPE}."
     )
     labels = [LABELS[name] for name in (OURS, *options.peers)]
-    harness.table(title, "kernel", *labels, *["of peak"] * peak, "speed-up", "target")
+    harness.table(title, "kernel", *labels, *["of peak"] * counts_flops, "speed-up", "target")
     gains = []
     for row in picked:
         times = harness.race(row.works(options.peers), options.rounds, options.seconds)
         rates, gain = [row.amount / each / 1e9 for each in times.values()], harness.speedup(times)
-        share = [f"{rates[0] / peak_gflops()[options.dtype]:.0%}"] if peak else []
+        share = [f"{rates[0] / peak_gflops()[options.dtype]:.0%}"] if counts_flops else []
         target = harness.at_least(gain, targets[0]) if targets else "-"
         harness.row(row.name, *rates, *share, harness.ratio(gain), target)
         gains.append(gain)

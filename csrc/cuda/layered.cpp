@@ -77,7 +77,7 @@ class LayeredPass final : public Pass {
         stages_(cut_into_stages(source, false)),
         thin_stages_(cut_into_stages(source, true)),
         dtype_(source.precision == Precision::float64 ? DType::f64 : DType::f32),
-        element_bytes_(dtype_ == DType::f64 ? sizeof(double) : sizeof(float)),
+        element_bytes_(size_of(dtype_)),
         starts_(plan_.widths.size(), none),
         rounded_starts_(starts_),
         losses_(std::ranges::count_if(plan_.ops, is_loss) * max_row_stage_blocks() *
