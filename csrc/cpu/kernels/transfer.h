@@ -69,7 +69,7 @@ bool copy_finite_rows(const Transfer<S>& transfer, const Index* rows) {
         reinterpret_cast<const S*>(array.at(rows[lesser(i + rows_ahead, count - 1)], 0));
     const auto* from = reinterpret_cast<const S*>(array.at(rows[i], 0));
     S* to = buffer[i];
-    const auto put = [&](Index col, Vector<S> v) {
+    const auto put = [&, how = how](Index col, Vector<S> v) {  // Clang 14 cannot capture a binding
       __builtin_prefetch(ahead + col);
       store(to + col, v, how);
       seen |= bit_cast<Bits<S>>(v * 0);
